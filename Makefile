@@ -1,0 +1,32 @@
+# Every target works on a fresh clone: it builds .venv/ first if that is missing or stale.
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
+STAMP := .venv/.ready
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo test lab
+
+demo: $(STAMP)
+	.venv/bin/benchbook run demo
+
+test: $(STAMP)
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+	.venv/bin/pytest -q -n 2 --dist worksteal
+
+lab: $(STAMP)
+	.venv/bin/jupyter lab notebooks
+
+$(STAMP): environment.yml pyproject.toml
+	rm -rf .venv
+ifeq ($(CONDA),)
+	@echo "No conda found: using pip. llama-cpp-python compiles now, which takes several minutes."
+	python3 -m venv .venv
+	sed -n -e 's/^      - //p' -e 's/^  - llama-cpp-python=/llama-cpp-python==/p' environment.yml > .venv/pins.txt
+	.venv/bin/python -m pip install --quiet -r .venv/pins.txt
+else
+	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.venv" --file environment.yml
+endif
+	.venv/bin/python -m pip install --quiet --no-deps --editable .
+	touch $@

@@ -1,0 +1,3 @@
+from bench_core.cli import main
+
+main(prog_name="benchbook")

@@ -1,0 +1,31 @@
+"""The failures that a user can mend. They are shown as a message, never as a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Explained(Exception):
+    """A failure whose message says all there is to say."""
+
+    exit_status = 1
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython's hook: a notebook shows the message alone."""
+        return [str(self)]
+
+
+class BadInput(Explained):
+    """Something is wrong with what the user gave, and nothing was sent."""
+
+    exit_status = 2
+
+
+class Unavailable(Explained):
+    """One target cannot be measured. It becomes a skipped row, and the others still run."""
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    """The mend for a name that is not among the known ones."""
+    names = sorted(known)
+    close = difflib.get_close_matches(str(word).lower(), names, n=1)
+    return f"did you mean '{close[0]}'?" if close else f"choose from: {', '.join(names)}"

@@ -1,0 +1,105 @@
+"""Reads a user's file as text, whatever saved it."""
+
+import codecs
+import hashlib
+import json
+import logging
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from bench_core.errors import BadInput
+
+MIB = 1 << 20
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@cache
+def note(message: str) -> None:
+    """Tells the user, once, of a choice that was made for them."""
+    logging.getLogger("bench_core").warning("Note: %s", message)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = b"" if (too_big := path.stat().st_size > limit) else file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    if too_big or len(data) > limit:
+        raise BadInput(f"{path.name}: larger than the limit of {limit // MIB} MiB. Use a part of it.")
+    return data
+
+
+def read_text(path: Path, limit: int) -> str:
+    """The file's text, with its line ends as they are."""
+    data = read_bytes(path, limit)
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None) or _unmarked(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        text = _legacy(path, data, error)
+    if "\0" in text:
+        raise BadInput(f"{path.name}: not a text file. Save it as UTF-8 text.")
+    text = text.lstrip("\ufeff").rstrip("\x1a")
+    if not text.strip():
+        raise BadInput(f"{path.name}:1: the file is empty.")
+    return text
+
+
+def _unmarked(data: bytes) -> str:
+    head = data[:400]
+    if head[1::2].count(0) > len(head) / 4:
+        return "utf-16-le"
+    return "utf-16-be" if head[::2].count(0) > len(head) / 4 else "utf-8"
+
+
+def _legacy(path: Path, data: bytes, error: UnicodeDecodeError) -> str:
+    """Western Windows text has lone high bytes. Runs of them, or UTF-8 beside them, could be anything."""
+    line = data.count(b"\n", 0, error.start) + 1
+    unclear = re.search(rb"[\x80-\xff]{3}|[\xc2\xc3][\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]|[a-z][\x80-\x90][a-z]", data)
+    if unclear or error.encoding != "utf-8":
+        raise BadInput(f"{path.name}:{line}: not UTF-8, and its encoding is ambiguous. Save it as UTF-8.")
+    note(f"{path.name}:{line} is not UTF-8 and was read as Windows-1252. If that is wrong, save it as UTF-8.")
+    return data.decode("cp1252")
+
+
+def json_values(path: Path, text: str) -> list[tuple[int, Any]]:
+    """(line, value) for each JSON value in the text, or for each member if it is one array."""
+    decoder, space = json.JSONDecoder(object_pairs_hook=_unique), re.compile(r"[\s,\ufeff]*")
+    text = re.sub(r"\r\n?", "\n", text).rstrip()
+    found: list[tuple[int, Any]] = []
+    at, counted, line = len(text) - len(text.lstrip()), 0, 1
+    try:
+        if text[at] == "[" and decoder.raw_decode(text, at)[1] == len(text):
+            text, at = text[:-1], at + 1
+        while (at := space.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            line, counted = line + text.count("\n", counted, at), at
+            value, at = decoder.raw_decode(text, at)
+            found.append((line, value))
+    except json.JSONDecodeError as error:
+        raise BadInput(f"{path.name}:{error.lineno}: not valid JSON ({error.msg}).") from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path.name}:{line}: {error}.") from None
+    if not found:
+        raise BadInput(f"{path.name}:1: the file holds no entries.")
+    return found
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        raise ValueError("an object has the same key twice; keep one")
+    return result

@@ -1,0 +1,119 @@
+"""Every formula of the method. Arguments are numbers or arrays, with NaN for unknown; times are seconds."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bench_core.study.scenarios import Limits
+from bench_core.study.targets import Target
+
+# With fewer responses, a tail percentile is little more than the slowest one.
+RESPONSES_NEEDED = {50: 1, 95: 200, 99: 500}
+
+
+def _numbers(values: ArrayLike | None) -> np.ndarray:
+    return np.asarray(values, dtype=float)
+
+
+def percentile(values: ArrayLike, rank: int) -> float | None:
+    known = _numbers(values)
+    known = known[~np.isnan(known)]
+    return float(np.percentile(known, rank)) if len(known) >= RESPONSES_NEEDED[rank] else None
+
+
+def tpot(
+    ttft: ArrayLike | None,
+    last_token: ArrayLike | None,
+    tokens: ArrayLike | None,
+    first_chunk_tokens: ArrayLike | None = None,
+    hidden_tokens: ArrayLike | None = None,
+) -> np.ndarray:
+    """Time per token after the first token-bearing event. Unknown when all text came in one read."""
+    span = _numbers(last_token) - _numbers(ttft)
+    steps = _numbers(tokens) - np.nan_to_num(_numbers(hidden_tokens)) - np.nan_to_num(_numbers(first_chunk_tokens), nan=1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where((span > 0) & (steps > 0), span / steps, np.nan)
+
+
+def union_s(starts: ArrayLike, ends: ArrayLike) -> float:
+    """The time during which at least one window was open."""
+    order = np.argsort(_numbers(starts))
+    first, reach = _numbers(starts)[order], np.maximum.accumulate(_numbers(ends)[order])
+    gaps = np.clip(first[1:] - reach[:-1], 0, None)
+    return float(reach[-1] - first[0] - gaps.sum()) if len(first) else 0.0
+
+
+def common_interval_s(first_tokens: ArrayLike, finishes: ArrayLike) -> float:
+    """The time during which every request of a round was between its first token and its finish."""
+    return max(0.0, float(np.min(_numbers(finishes)) - np.max(_numbers(first_tokens))))
+
+
+def mean_in_flight(starts: ArrayLike, ends: ArrayLike, begin: float, end: float) -> float:
+    inside = np.clip(_numbers(ends), begin, end) - np.clip(_numbers(starts), begin, end)
+    return float(np.nansum(inside) / (end - begin))
+
+
+def peak_in_flight(starts: ArrayLike, ends: ArrayLike) -> int:
+    begun = np.sort(_numbers(starts))
+    over = np.searchsorted(np.sort(_numbers(ends)), begun, side="right")
+    return int(np.max(np.arange(1, len(begun) + 1) - over, initial=0))
+
+
+def tokens_between(times: np.ndarray, lengths: np.ndarray, tokens: np.ndarray, begin: ArrayLike, end: ArrayLike) -> float:
+    """Tokens that arrived in (begin, end]. `times` holds the chunks of several requests, `lengths` to each.
+
+    A request's tokens are shared equally among its chunks, and a chunk's share accrues over the gap before it.
+    Without that, a window's edge gains or loses a whole chunk for every stream.
+    """
+    begin, end = (np.repeat(np.broadcast_to(edge, lengths.shape), lengths) for edge in (begin, end))
+    before = np.roll(times, 1)
+    firsts = (np.cumsum(lengths) - lengths)[lengths > 0]
+    before[firsts] = times[firsts]
+    gap = times - before
+    overlap = np.clip(np.minimum(times, end) - np.maximum(before, begin), 0, None)
+    share = np.divide(overlap, gap, out=((times > begin) & (times <= end)).astype(float), where=gap > 0)
+    return float((share * np.repeat(tokens / np.maximum(lengths, 1), lengths)).sum())
+
+
+def littles_throughput(streams: float, tokens: float, latency: float) -> float:
+    """Little's law: the tokens/s that this many busy streams must deliver."""
+    return streams * tokens / latency
+
+
+def within_limits(
+    limits: Limits, ok: ArrayLike, delay: ArrayLike, ttft: ArrayLike | None, per_token: ArrayLike, latency: ArrayLike | None
+) -> np.ndarray:
+    """Whether each request met the limits, counted from its scheduled time. A failure is a miss."""
+    met = np.asarray(ok, dtype=bool)
+    for limit, value in ((limits.ttft, ttft), (limits.latency, latency)):
+        if limit is not None:
+            met = met & (_numbers(value) + _numbers(delay) <= limit)
+    if limits.tpot is not None:  # a reply that came in one piece kept nobody waiting between tokens
+        met = met & ~(_numbers(per_token) > limits.tpot)
+    return met
+
+
+def cost(target: Target, input_tokens: float, output_tokens: float, seconds: float) -> float | None:
+    """What this much use of a target costs, in the currency of its price."""
+    if target.price is None:
+        return None
+    if target.per_hour is not None:
+        return target.per_hour * seconds / 3600
+    return (input_tokens * (target.price.input_per_mtok or 0) + output_tokens * (target.price.output_per_mtok or 0)) / 1e6
+
+
+def energy_j(times: ArrayLike, power_w: ArrayLike, counter_j: ArrayLike, begin: float, end: float) -> float | None:
+    """One device's energy over a window: from its counter if that is whole, else by integrating its power."""
+    at, power, counter = _numbers(times), _numbers(power_w), _numbers(counter_j)
+    counted = ~np.isnan(counter)
+    use_counter = counted.sum() > 1 and bool((np.diff(counter[counted]) >= 0).all())
+    known = counted if use_counter else ~np.isnan(power)
+    at = at[known]
+    slack = 0.05 * (end - begin)
+    if len(at) < 2 or at[0] > begin + slack or at[-1] < end - slack or min(end, at[-1]) <= max(begin, at[0]):
+        return None
+    grid = np.concatenate([[max(begin, at[0])], at[(at > begin) & (at < end)], [min(end, at[-1])]])
+    if use_counter:
+        joules = np.diff(np.interp(grid[[0, -1]], at, counter[known]))[0]
+    else:
+        joules = np.trapezoid(np.interp(grid, at, power[known]), grid)
+    return float(joules * (end - begin) / (grid[-1] - grid[0]))

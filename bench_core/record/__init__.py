@@ -1,0 +1,1 @@
+"""The run folder: its rows, its manifest, and what was pinned."""

@@ -1,0 +1,1 @@
+"""Study and family files: their validated models, and the loader."""

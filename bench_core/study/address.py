@@ -1,0 +1,32 @@
+"""An endpoint's URL as people type it."""
+
+import ipaddress
+import re
+from urllib.parse import parse_qsl, quote, urlsplit, urlunsplit
+
+from bench_core.study.fields import SECRET_NAME, USE_A_VARIABLE, problem
+
+
+def normalise(typed: str) -> str:
+    """The base URL, which routes are added to, with its query string."""
+    text = typed.strip()
+    try:
+        parts = urlsplit(text if "://" in text else f"//{text}")
+        host, port = parts.hostname, parts.port
+        (host or "").encode("idna")
+    except ValueError:
+        host = None
+    if not host or re.search(r"\s", text) or parts.scheme not in ("", "http", "https"):
+        raise problem("not an HTTP address. Write it like https://api.example.com/v1 or localhost:8000")
+    if parts.username or parts.password or any(SECRET_NAME.search(name) for name, _ in parse_qsl(parts.query)):
+        raise problem(f"the address holds a key or password. {USE_A_VARIABLE}")
+    scheme = parts.scheme or ("http" if port != 443 and (port or _is_nearby(host)) else "https")
+    path = re.sub(r"(/chat/completions|/completions|/models)$", "", parts.path.rstrip("/"))
+    return urlunsplit((scheme, parts.netloc, quote(path or "/v1", "/%:@"), quote(parts.query, "=&%+/:,"), ""))
+
+
+def _is_nearby(host: str) -> bool:
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(".local")

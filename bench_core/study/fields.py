@@ -1,0 +1,117 @@
+"""The kinds of value that a study file holds."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from bench_core.errors import suggest
+from bench_core.study.yaml_file import Typed
+
+T = TypeVar("T")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+SECRET_NAME = re.compile(r"(^|[-_])(api[-_]?key|key|token|secret|password|authorization|cookie|sig)$", re.I)
+_SECRET_VALUE = re.compile(r"\b(sk-[\w-]{16,}|(hf|gsk|fw)_[A-Za-z0-9]{20,}|AIza[\w-]{20,}|Bearer \S{8,})")
+USE_A_VARIABLE = "Put the key in an environment variable, and give that variable's name as `api_key_env`"
+
+
+def problem(message: str, *location: str | int) -> PydanticCustomError:
+    """A validation error that points at a key inside the value being checked."""
+    return PydanticCustomError("study", "{message}", {"message": message, "location": location})
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                mend = USE_A_VARIABLE if SECRET_NAME.search(key) else suggest(key, cls.model_fields)
+                raise problem(f"unknown key; {mend}", key)
+        return data
+
+
+def refuse_keys(value: Any, *location: str | int) -> None:
+    """Refuses text that is shaped like a key, wherever it stands."""
+    if isinstance(value, str) and _SECRET_VALUE.search(value):
+        raise problem(f"this looks like a key. {USE_A_VARIABLE}", *location)
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        refuse_keys(item, *location, key)
+
+
+def _text(value: Any) -> Any:
+    return value.text if isinstance(value, Typed) else str(value) if type(value) is int else value
+
+
+def _one_line(value: str) -> str:
+    if not value.strip() or not value.isprintable():
+        raise problem("must be one line of visible text")
+    return value
+
+
+def _fact(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        raise problem("a fact is one word or number")
+    return value.text if isinstance(value, Typed) and value.text != repr(float(value)) else value
+
+
+def _seconds(value: Any) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?(?:e-\d+)?) ?(ms|s|min|m|h)", value.strip()) if isinstance(value, str) else None
+    if not found:
+        raise problem("a duration needs its unit, as in 500ms, 30s, 20m or 4h")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def locate(value: Any, info: ValidationInfo) -> Path:
+    if not isinstance(value, str) or "\0" in value:
+        raise problem("must be a path")
+    folder = (info.context or {}).get("folder", Path.cwd())
+    return Path(os.path.abspath(folder / os.path.expanduser(value)))
+
+
+def portable(path: Path, info: SerializationInfo) -> str:
+    """A path for the record: from the run folder or from ~, whichever tells less about this machine."""
+    folder = (info.context or {}).get("folder")
+    if folder is None:
+        return str(path)
+    if path.is_relative_to(Path.home()) and not folder.is_relative_to(Path.home()):
+        return f"~/{path.relative_to(Path.home()).as_posix()}"
+    return Path(os.path.relpath(path, folder)).as_posix()
+
+
+def _distinct(values: list[T]) -> list[T]:
+    if any(value in values[:n] for n, value in enumerate(values)):
+        raise problem("a value is listed twice")
+    return values
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Name = Annotated[Text, Field(max_length=200), AfterValidator(_one_line)]
+Fact = Annotated[Any, BeforeValidator(_fact)]
+Count = Annotated[int, Field(ge=1, le=10_000_000)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Seconds = Annotated[float, BeforeValidator(_seconds), PlainSerializer(lambda seconds: f"{seconds:.12g}s")]
+Duration = Annotated[Seconds, Field(gt=0, le=7 * 86400)]
+LocalPath = Annotated[Path, BeforeValidator(locate), PlainSerializer(portable)]
+Grid = Annotated[
+    list[T],
+    Field(min_length=1, max_length=200),
+    BeforeValidator(lambda value: list(value) if isinstance(value, list | tuple) else [value]),
+    AfterValidator(_distinct),
+]

@@ -1,0 +1,216 @@
+"""From a study file and its overrides to a validated study. Every complaint has a place and a mend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from bench_core.errors import BadInput, suggest
+from bench_core.inputs.text import note
+from bench_core.study import matrix, notebook_file, workspace, yaml_file
+from bench_core.study.fields import SECRET_NAME, USE_A_VARIABLE
+from bench_core.study.model import ReportSettings, Study
+from bench_core.study.scenarios import SCENARIOS, Scenario
+from bench_core.study.targets import Family, Target
+from bench_core.study.yaml_file import Document, Location
+
+M = TypeVar("M", bound=BaseModel)
+_SET = "--set"
+
+
+@dataclass
+class Loaded:
+    """A study, how it was asked for, and where its targets and scenarios were written."""
+
+    study: Study
+    overrides: list[str] = field(default_factory=list)
+    places: dict[tuple[str, ...], str] = field(default_factory=dict)  # by (family, target) or by (scenario,)
+
+    def place(self, *names: str) -> str:
+        return f"{self.places[names]}: " if names in self.places else ""
+
+
+def load_study(name: str, overrides: Sequence[str] = (), only: Sequence[str] = ()) -> Loaded:
+    path = workspace.find("params/studies", name, Path.cwd())
+    document = yaml_file.load_file(path)
+    if isinstance(document.data, dict):
+        document.data.setdefault("name", path.stem)
+    return build_study(document, overrides, only)
+
+
+def build_study(document: Document, overrides: Sequence[str] = (), only: Sequence[str] = ()) -> Loaded:
+    if not isinstance(document.data, dict):
+        raise document.refuse((), "a study is a mapping with `families` and `scenarios`.")
+    for override in overrides:
+        _override(document, override)
+    data = dict(document.data)
+    places: dict[tuple[str, ...], str] = {}
+    if isinstance(data.get("families"), str):
+        data["families"] = [data["families"]]
+    if isinstance(data.get("families"), list):
+        data["families"] = [_family(document, n, entry, places) for n, entry in enumerate(data["families"])]
+    if isinstance(data.get("scenarios"), list):
+        data["scenarios"] = [_scenario(document, n, entry) for n, entry in enumerate(data["scenarios"])]
+        places |= {(item.name,): document.place(("scenarios", n)) for n, item in enumerate(data["scenarios"])}
+    study = validate(Study, data, document, ())
+    _check_names(study, document)
+    if only:
+        _keep_only(study, only)
+    return Loaded(study, [f"{_SET} {text}" for text in overrides] + [f"--only {name}" for name in only], places)
+
+
+def report_settings(base: ReportSettings, overrides: Sequence[str]) -> ReportSettings:
+    document = Document({"report": base.model_dump(mode="json")}, Path.cwd(), {(): "report"})
+    for override in overrides:
+        if not override.startswith("report."):
+            raise BadInput(f"{_SET}: a report takes only report.KEY=VALUE. To change what is measured, use `run`.")
+        _override(document, override)
+    return validate(ReportSettings, document.data["report"], document, ("report",))
+
+
+def validate(model: type[M], data: Any, document: Document, at: Location) -> M:
+    try:
+        return model.model_validate(data, context={"folder": _folder(document, at)})
+    except ValidationError as error:
+        lines = []
+        for item in error.errors(include_input=False)[:10]:
+            location = (*(part for part in item["loc"] if str(part).strip()), *item.get("ctx", {}).get("location", ()))
+            key = ".".join(part for part in location if isinstance(part, str))
+            message = "this key is required" if item["type"] == "missing" else item["msg"].replace("Input s", "s")
+            message = message.partition(" or instance of")[0].replace("valid dictionary", "mapping of keys to values")
+            lines.append(f"{document.place((*at, *location))}: {key + ': ' if key else ''}{message}")
+        raise BadInput("\n".join(dict.fromkeys(lines))) from None
+
+
+def _folder(document: Document, at: Location) -> Path:
+    return Path.cwd() if document.place(at).startswith(_SET) else document.folder
+
+
+def _override(document: Document, override: str) -> None:
+    key, equals, text = override.partition("=")
+    head, *rest = key.strip().split(".")
+    place = f"{_SET} {key}"
+    if not equals:
+        raise BadInput(f"{_SET} takes KEY=VALUE, as in rounds.concurrency=[1,8].")
+    value = yaml_file.parse(text, place, Path.cwd()).data
+    entries = document.data.get("scenarios")
+    names = [_scenario_name(entry) for entry in entries] if isinstance(entries, list) else []
+    at: Location
+    if head in names and rest:
+        at = ("scenarios", names.index(head), *rest)
+        if isinstance(entries[at[1]], str):
+            entries[at[1]] = {"notebook": entries[at[1]]}
+        if rest in (["prompts"], ["trace"]) and isinstance(value, str):
+            value = str(Path(value).expanduser().absolute())
+    elif head in Study.model_fields:
+        at = (head, *rest)
+    else:
+        mend = USE_A_VARIABLE if SECRET_NAME.search(head) else suggest(head, [*Study.model_fields, *names])
+        owner = f"name its scenario first, as in {names[0]}.{head}; " if names and not rest else ""
+        raise BadInput(f"{place}: '{head}' is no study key or scenario; {owner}{mend}")
+    holder = document.data
+    for part in at[:-1]:
+        if isinstance(holder, dict) and holder.get(part) is None:
+            holder[part] = {}
+        holder = holder[part]
+        if not isinstance(holder, dict) and not (part == "scenarios" and head in names):
+            raise BadInput(f"{place}: '{part}' has no keys to set. Replace it whole.")
+    holder[at[-1]] = value
+    document.places = {where: line for where, line in document.places.items() if where[: len(at)] != at} | {at: place}
+
+
+def _scenario_name(entry: Any) -> str:
+    entry = entry if isinstance(entry, dict) else {"notebook": entry}
+    return str(entry.get("name") or Path(str(entry.get("notebook"))).stem)
+
+
+def _family(document: Document, index: int, entry: Any, places: dict[tuple[str, ...], str]) -> Family:
+    at: Location = ("families", index)
+    if isinstance(entry, str):
+        try:
+            path = workspace.find("params/families", entry, _folder(document, at))
+        except BadInput as error:
+            raise document.refuse(at, f"family: {error}") from None
+        document, at = yaml_file.load_file(path), ()
+        entry = {"name": path.stem, **document.data} if isinstance(document.data, dict) else document.data
+    if not isinstance(entry, dict) or not isinstance(entry.get("targets"), list):
+        return validate(Family, entry, document, at)
+    defaults = entry.get("defaults", {})
+    if not isinstance(defaults, dict):
+        raise document.refuse((*at, "defaults"), "defaults: should be a mapping of target keys.")
+    targets, lines = [], []
+    for n, written in enumerate(entry["targets"]):
+        where = (*at, "targets", n)
+        if not isinstance(written, dict):
+            raise document.refuse(where, "a target is a mapping with a `name`, and a `url` or an `engine`.")
+        for key in defaults.keys() - written.keys():
+            document.places[(*where, key)] = document.place((*at, "defaults", key))
+        try:
+            expanded = matrix.expand(_merged(defaults, written))
+        except ValueError as error:
+            raise document.refuse((*where, "matrix"), f"{error}.") from None
+        targets += [validate(Target, target, document, where) for target in expanded]
+        lines += [document.place(where)] * len(expanded)
+    data = {key: value for key, value in entry.items() if key != "defaults"} | {"targets": targets}
+    family = validate(Family, data, document, at)
+    places |= {(family.name, target.name): line for target, line in zip(targets, lines, strict=True)}
+    return family
+
+
+def _merged(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    both = (key for key in own if isinstance(own[key], dict) and isinstance(defaults.get(key), dict))
+    return defaults | own | {key: defaults[key] | own[key] for key in both if key not in ("price", "tokenizer")}
+
+
+def _scenario(document: Document, index: int, entry: Any) -> Scenario:
+    at = ("scenarios", index)
+    data = dict(entry) if isinstance(entry, dict) else {"notebook": entry}
+    notebook = data.get("notebook")
+    if not isinstance(notebook, str):
+        raise document.refuse(at, f"a scenario needs a `notebook`; {suggest('', SCENARIOS)}")
+    data.setdefault("name", _scenario_name(entry))
+    if notebook not in SCENARIOS:
+        try:
+            source = workspace.find("notebooks", notebook, _folder(document, at))
+            data["notebook"], names = notebook_file.declared(source)
+        except BadInput as error:
+            raise document.refuse((*at, "notebook"), f"notebook: {error}") from None
+        own = [name for name in names if name in data and name not in SCENARIOS[data["notebook"]].model_fields]
+        data |= {"source": str(source), "parameters": {name: data.pop(name) for name in own}}
+    if data.get("prompts") and data.get("input_tokens") not in (None, 128, [128], 512, [512]):
+        note(f"{data['name']}: input_tokens is not used, because the prompts bring their own lengths.")
+    return validate(SCENARIOS[data["notebook"]], data, document, at)
+
+
+def _check_names(study: Study, document: Document) -> None:
+    known = {"families": [item.name for item in study.families], "targets": [item.name for item in study.targets()]}
+    for group, names in (("families", known["families"]), ("scenarios", [item.name for item in study.scenarios])):
+        for n, name in enumerate(names):
+            if name in names[:n]:
+                raise document.refuse((group, n), f"two {group} are named '{name}'. Give one its own `name`.")
+
+    def existing(names: list[str], group: str, at: Location) -> list[str]:
+        """Names that went with replaced families are let go; any other unknown name is a mistake."""
+        for name in set(names) - set(known[group]):
+            if document.place(at).startswith(_SET) or not document.place(("families",)).startswith(_SET):
+                raise document.refuse(at, f"'{name}' is not among the {group}; {suggest(name, known[group])}")
+            note(f"{document.place(at)} names '{name}', which the new families lack. That limit is dropped.")
+        return [name for name in names if name in known[group]]
+
+    for n, scenario in enumerate(study.scenarios):
+        for group in known:
+            setattr(scenario, group, existing(getattr(scenario, group) or [], group, ("scenarios", n, group)) or None)
+    if study.report.baseline and not existing([study.report.baseline], "targets", ("report", "baseline")):
+        study.report.baseline = None
+
+
+def _keep_only(study: Study, only: Sequence[str]) -> None:
+    names = [target.name for target in study.targets()]
+    for name in only:
+        if name not in names:
+            raise BadInput(f"--only: there is no target '{name}'; {suggest(name, names)}")
+    for family in study.families:
+        family.targets = [target for target in family.targets if target.name in only]
+    study.families = [family for family in study.families if family.targets]

@@ -1,0 +1,116 @@
+"""A whole study: families × scenarios, with its budget, thresholds and report settings."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+
+from bench_core.study.fields import Count, Duration, Grid, Name, Positive, Share, Strict, problem
+from bench_core.study.scenarios import SCENARIOS, Scenario
+from bench_core.study.targets import Family, Target
+
+
+class Budget(Strict):
+    cost: Positive | None = None
+    tokens: Annotated[int, Field(ge=1)] | None = None
+
+    @model_validator(mode="after")
+    def _some_limit(self) -> Self:
+        if self.cost is None and self.tokens is None:
+            raise problem("give `cost` or `tokens`")
+        return self
+
+
+class Thresholds(Strict):
+    """Where each check draws its line. Pinned in the plan, so that no verdict is tuned afterwards."""
+
+    errors_invalid: Share = 0.05
+    input_length: Share = 0.01
+    input_length_tokens: Count = 2
+    length_invalid: Share = 0.10
+    cache_hits_invalid: Share = 0.10
+    client_lag: Duration = 0.005
+    client_lag_share: Share = 0.05
+    client_lag_invalid: Share = 0.20
+    client_cpu: Share = 0.98
+    load_reached: Share = 0.95
+    load_invalid: Share = 0.80
+    drift: Share = 0.05
+    slow_start: Positive = 2.0
+    littles_law: Share = 0.10
+    thermal_max_c: Positive = 85.0
+    thermal_rise_c: Positive = 3.0
+    thermal_throttled: Share = 0.01
+
+
+class UseCase(Strict):
+    name: Name
+    concurrency: Count = 1
+    ttft: Duration | None = None
+    latency: Duration | None = None
+    context: Count | None = None
+
+
+class ReportSettings(Strict):
+    """What the report asks of the record. None of it affects measuring."""
+
+    baseline: Name | None = None
+    margin: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    latency_limit: Duration | None = None
+    percentile: Literal[50, 95, 99] = 50
+    use_cases: list[UseCase] = []
+    factors: Grid[Name] | None = None
+    quality_bar: Share | None = None
+    accuracy_margin: Share = 0.03
+
+
+class Study(Strict):
+    name: Name
+    seed: Annotated[int, Field(ge=0)] = 42
+    client_region: Name | None = None
+    budget: Budget | None = None
+    thresholds: Thresholds = Field(default_factory=Thresholds)
+    families: Annotated[list[Family], Field(min_length=1)]
+    scenarios: Annotated[list[SerializeAsAny[Scenario]], Field(min_length=1)]
+    report: ReportSettings = Field(default_factory=ReportSettings)
+
+    @field_validator("scenarios", mode="before")
+    @classmethod
+    def _by_notebook(cls, value: Any, info: ValidationInfo) -> Any:
+        """A pinned plan holds plain mappings. The loader hands over models that it has already checked."""
+        if not isinstance(value, list):
+            return value
+        return [
+            SCENARIOS[item["notebook"]].model_validate(item, context=info.context) if isinstance(item, dict) else item
+            for item in value
+        ]
+
+    def pinned(self, folder: Path) -> dict[str, Any]:
+        """Every setting, defaults included, with paths as seen from the run folder."""
+        return self.model_dump(mode="json", context={"folder": folder.absolute()})
+
+    @classmethod
+    def from_pinned(cls, data: dict[str, Any], folder: Path) -> Self:
+        return cls.model_validate(data, context={"folder": folder.absolute()})
+
+    def targets(self) -> list[Target]:
+        return [target for family in self.families for target in family.targets]
+
+    def target(self, family: str, name: str) -> Target:
+        return next(target for target in self.family(family).targets if target.name == name)
+
+    def family(self, name: str) -> Family:
+        return next(family for family in self.families if family.name == name)
+
+    def scenario(self, name: str) -> Scenario:
+        return next(scenario for scenario in self.scenarios if scenario.name == name)
+
+    def pairings(self) -> Iterator[tuple[Family, Scenario, Target]]:
+        """Each target with each scenario that applies to it."""
+        for family in self.families:
+            for scenario in self.scenarios:
+                if scenario.families is None or family.name in scenario.families:
+                    for target in family.targets:
+                        if scenario.targets is None or target.name in scenario.targets:
+                            yield family, scenario, target

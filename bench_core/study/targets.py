@@ -1,0 +1,206 @@
+"""A target, and a family of them."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, SerializationInfo, ValidationInfo, field_serializer, model_validator
+
+from bench_core.study import address
+from bench_core.study.fields import (
+    SECRET_NAME,
+    USE_A_VARIABLE,
+    Count,
+    Duration,
+    Fact,
+    Grid,
+    LocalPath,
+    Name,
+    Seconds,
+    Share,
+    Strict,
+    Text,
+    locate,
+    portable,
+    problem,
+    refuse_keys,
+)
+
+LLAMA_ENGINES = ("llama-server", "llama-cpp-python", "local")
+NUMERIC_FACTS = ("gpus", "nodes", "params_b", "active_params_b", "context", "weights_gb")
+Amount = Annotated[float, Field(ge=0)]
+# The keys that mean something for some kinds of target only. None stands for a `url`.
+_ONLY_FOR: dict[str, tuple[str | None, ...]] = {
+    **dict.fromkeys(("revision", "sha256", "quantization", "settings"), LLAMA_ENGINES),
+    **dict.fromkeys(("binary", "args"), ("llama-server", "local")),
+    "command": ("command",),
+    "env": ("llama-server", "local", "command"),
+    "reference": ("reference",),
+    "ca_file": (None,),
+}
+
+
+class Price(Strict):
+    input_per_mtok: Amount | None = None
+    output_per_mtok: Amount | None = None
+    per_hour: Amount | None = None
+    per_gpu_hour: Amount | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        by_token = {self.input_per_mtok is None, self.output_per_mtok is None}
+        if len(by_token) > 1 or [self.output_per_mtok, self.per_hour, self.per_gpu_hour].count(None) != 2:
+            raise problem("give both input_per_mtok and output_per_mtok, or per_hour, or per_gpu_hour")
+        return self
+
+
+class Tokenizer(Strict):
+    repo: Name | None = None
+    revision: Name = "main"
+    file: LocalPath | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.repo is None) == (self.file is None):
+            raise problem("give a `repo` or a `file`")
+        return self
+
+
+class LlamaSettings(Strict):
+    """Unset slots and context are sized to the scenario; other unset values are the build's defaults."""
+
+    slots: Count | None = None
+    context: Count | None = None  # tokens in each slot
+    threads: Count | None = None
+    gpu_layers: Annotated[int, Field(ge=0)] = 999
+    flash_attention: bool | None = None
+    kv_type: Name | None = None
+    batch: Count | None = None
+    ubatch: Count | None = None
+    mmap: bool = True
+
+
+class Reference(Strict):
+    """The schedule and the faults of the reference server."""
+
+    ttft: Seconds = 0.1
+    tpot: Seconds = 0.01
+    prefill_per_token: Seconds = 0.0
+    slots: Count | None = None
+    tokens_per_chunk: Count = 1
+    jitter: Share = 0.0  # standard deviation of a request's pace, as a share
+    crowding: Amount = 0.0  # each further running request slows a new one by this share
+    slowdown_per_hour: Amount = 0.0
+    template_tokens: Annotated[int, Field(ge=0)] = 9
+    prefix_cache: bool = True
+    reasoning_tokens: Annotated[int, Field(ge=0)] = 0
+    hide_reasoning: bool = False
+    fault: Literal["start", "error", "empty", "cut", "silent", "rate_limit"] | None = None
+    fault_every: Count = 1
+
+
+class Target(Strict):
+    name: Name
+    url: Annotated[str, AfterValidator(address.normalise)] | None = None
+    engine: Literal["llama-server", "llama-cpp-python", "local", "command", "reference"] | None = None
+    model: Text | None = None
+    api: Literal["chat", "completions"] = "chat"
+    api_key_env: Text | None = None
+    api_key_header: Annotated[str, Field(pattern=r"^[\w-]+$")] = "Authorization"
+    headers: dict[str, Text] = {}
+    ca_file: LocalPath | None = None
+    tokenizer: Tokenizer | None = None
+    extra_body: dict[str, Any] = {}
+    facts: dict[str, Fact] = {}
+    price: Price | None = None
+    metrics_urls: list[Annotated[str, Field(pattern=r"^https?://[^@\s]+$")]] = []
+    gpu_indices: list[Annotated[int, Field(ge=0)]] | None = None
+    revision: Name | None = None
+    sha256: Annotated[Text, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
+    quantization: Name | None = None
+    settings: LlamaSettings = Field(default_factory=LlamaSettings)
+    binary: LocalPath | None = None
+    args: list[Text] = []
+    command: list[Text] = []
+    env: dict[str, Text] = {}
+    start_timeout: Duration = 600.0
+    reference: Reference = Field(default_factory=Reference)
+
+    @property
+    def model_file(self) -> Path | None:
+        is_file = self.engine in LLAMA_ENGINES and str(self.model).lower().endswith(".gguf")
+        return Path(str(self.model)) if is_file else None
+
+    @property
+    def per_hour(self) -> float | None:
+        if self.price and self.price.per_gpu_hour is not None:
+            return self.price.per_gpu_hour * self.facts["gpus"]
+        return self.price.per_hour if self.price else None
+
+    @field_serializer("model")
+    def _portable_model(self, model: str | None, info: SerializationInfo) -> str | None:
+        return portable(self.model_file, info) if self.model_file else model
+
+    @model_validator(mode="before")
+    @classmethod
+    def _route_names_the_api(cls, data: Any) -> Any:
+        if isinstance(data, dict) and re.search(r"(?<!/chat)/completions/?(\?|$)", str(data.get("url"))):
+            return {"api": "completions", **data}
+        return data
+
+    @model_validator(mode="after")
+    def _consistent(self, info: ValidationInfo) -> Self:
+        if (self.url is None) == (self.engine is None):
+            raise problem("give a `url` or an `engine`, and not both")
+        for key, engines in _ONLY_FOR.items():
+            default = Target.model_fields[key].get_default(call_default_factory=True)
+            if self.engine not in engines and getattr(self, key) != default:
+                raise problem(f"has no effect on {self.engine or 'a url'}; remove it", key)
+        if self.engine in LLAMA_ENGINES and not self.model:
+            raise problem("this engine needs a `model`: a .gguf file or a hub repository")
+        if self.engine == "command" and not any("{port}" in text for text in [*self.command, *self.env.values()]):
+            raise problem('give an argument list with "{port}" where the server takes its port', "command")
+        if self.model_file:
+            self.model = str(locate(self.model, info))
+        for fact in NUMERIC_FACTS:
+            value = self.facts.get(fact)
+            if value is not None:
+                if not re.fullmatch(r"\d+(\.\d+)?", str(value)) or not float(value):
+                    raise problem("must be a number above zero", "facts", fact)
+                self.facts[fact] = float(value) if isinstance(value, str) else value
+        if self.price and self.price.per_gpu_hour is not None and not self.facts.get("gpus"):
+            raise problem("per_gpu_hour needs the fact `gpus`", "price")
+        self._holds_no_key()
+        return self
+
+    def _holds_no_key(self) -> None:
+        name = self.api_key_env
+        if name is not None and not (
+            re.fullmatch(r"[A-Za-z_]\w{0,79}", name) and all(len(word) < 20 for word in name.split("_"))
+        ):
+            raise problem(f"must be the name of a variable, not a key. {USE_A_VARIABLE}", "api_key_env")
+        for group in ("headers", "env", "extra_body"):
+            for key in getattr(self, group):
+                if SECRET_NAME.search(key) and not re.search(r"cache|_token$" if group == "extra_body" else "^$", key):
+                    raise problem(f"a key may not be written here. {USE_A_VARIABLE}", group, key)
+        for key, value in self.headers.items():
+            if not re.fullmatch(r"[\w-]+", key, re.A) or not (value.isascii() and value.isprintable()):
+                raise problem("not a valid header", "headers", key)
+        for group in ("args", "command"):
+            if any(re.match(r"--(api[-_]key|hf[-_]token)(=|$)", word) for word in getattr(self, group)):
+                raise problem("a key may not be an argument. Let the server read it from its environment", group)
+        refuse_keys(self.model_dump(mode="json"))
+
+
+class Family(Strict):
+    name: Name
+    varies: Grid[Name] = ["model"]
+    targets: Annotated[list[Target], Field(min_length=1, max_length=500)]
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        names = [target.name for target in self.targets]
+        for name in names:
+            if names.count(name) > 1:
+                raise problem(f"two targets are named '{name}'; rename one", "targets")
+        return self

@@ -1,0 +1,52 @@
+# The pinned environment. `make` builds it in .venv/; without conda it takes the pip pins from here.
+name: benchbook
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - llama-cpp-python=0.3.16
+  - llama.cpp=6191
+  - pip:
+      - click==8.5.1
+      - filelock==4.7.0
+      - gguf==0.19.0
+      - httptools==0.9.0
+      - huggingface-hub==2.8.0
+      - ipykernel==7.4.0
+      - jupyterlab==4.7.0
+      - matplotlib==3.11.2
+      - ml-dtypes==0.7.0
+      - msgspec==0.23.0
+      - nbconvert==7.18.0
+      - numpy==2.4.6
+      - nvidia-ml-py==13.620.70
+      - openai==3.76.1
+      - pandas==3.1.2
+      - papermill==2.7.0
+      - prometheus-client==0.27.0
+      - psutil==7.2.2
+      - pyarrow==27.0.0
+      - pydantic==2.14.4
+      - python-calamine==0.11.0
+      - PyYAML==6.0.3
+      - rich==15.0.0
+      - safetensors==0.8.0
+      - scipy==1.17.1
+      - seaborn==0.13.2
+      - tokenizers==1.0.0
+      - uvloop==0.24.0
+      - XlsxWriter==3.3.7
+      # For `make test`
+      - hatchling==1.33.0
+      - hypothesis==6.177.3
+      - import-linter==2.18
+      - mypy==2.5.0
+      - pytest==9.2.0
+      - pytest-xdist==3.9.0
+      - ray==2.61.0
+      - ruff==0.17.8
+      - trustme==1.2.1
+      - types-psutil==7.2.2.20261217
+      - types-PyYAML==6.0.12.20261223
