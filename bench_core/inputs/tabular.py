@@ -124,8 +124,8 @@ def _sheet(path: Path, limit: int, is_header: IsHeader) -> Lines:
 
 
 def _text(path: Path, limit: int, is_header: IsHeader) -> Lines:
-    text = read_text(path, limit)
-    if re.search(r"^[ \t]*\|?[ \t]*:?-+:?[ \t]*\|[ \t:|-]*\r?$", text, re.M) and path.suffix.lower() != ".csv":
+    text = re.sub(r"\r\n?", "\n", read_text(path, limit))
+    if path.suffix.lower() not in (".csv", ".tsv") and re.search(r"^ *\|? *:?-+:? *\|[ :|-]*$", text, re.M):
         return _markdown(path, text, is_header)
     csv.field_size_limit(limit)
     if stated := re.match(r'"?sep=(.)"?\s*[\r\n]', text):
@@ -155,7 +155,7 @@ def _delimited(path: Path, text: str, separator: str, strict: bool = True) -> It
 
 def _markdown(path: Path, text: str, is_header: IsHeader) -> Lines:
     tables: list[Lines] = [[]]
-    for line, row in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+    for line, row in enumerate(text.split("\n"), 1):
         if "|" not in row:
             tables += [[]] if row.strip() else []
         elif not re.fullmatch(r"[\s:|-]+", row):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 FORMAT = 1
 METHOD = 1
@@ -32,7 +32,17 @@ class Point(Struct, kw_only=True):
     blocks: int = 1
     warmup: int = 0  # requests in each block
     requests: int | None = None  # measured requests in each block; None if the clock or a search decides
-    left_out: str | None = None
+
+    def at_rate(self, rate: float, duration_s: float, trials: int) -> "Point":
+        """The open-loop point at this rate. A search has one point in the plan, and one more for each step."""
+        return structs.replace(
+            self,
+            id=f"{self.id}-rate{rate:g}",
+            setting=f"{self.setting}-rate{rate:g}",
+            rate_rps=rate,
+            blocks=trials,
+            requests=max(1, round(rate * duration_s)),
+        )
 
 
 class Request(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -131,7 +141,7 @@ class Block(Struct, kw_only=True, tag="block"):
     ended_s: float | None = None
     # started, complete, failing, interrupted, budget, engine_lost or worker_lost
     status: str = "started"
-    met: bool | None = None  # whether a capacity trial met its limits
+    met: int | None = None  # requests of a capacity trial that met its limits
     workers: list[Health] = []
 
     @property

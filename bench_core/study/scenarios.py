@@ -229,7 +229,7 @@ class Quality(Scenario):
     prompt_column: Name | None = None
     answer_column: Name | None = None
     grader: Literal["text", "json", "code"] = "text"
-    items: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    items: Annotated[int, Field(ge=1, le=5000)] | None = None
     output_tokens: Grid[Tokens] = [96]
     concurrency: Grid[Streams] = [1]
 

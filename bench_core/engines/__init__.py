@@ -1,0 +1,1 @@
+"""What serves a model: servers that we start, the in-process engine, and model files."""

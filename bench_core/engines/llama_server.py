@@ -1,0 +1,81 @@
+"""llama-server's flags, which differ from build to build, and what its build says of itself."""
+
+import re
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from bench_core.errors import Unavailable
+from bench_core.inputs.text import sha256_of
+from bench_core.study.targets import LlamaSettings
+
+
+class Needs(Struct):
+    """What a scenario asks of an engine. It holds at every point, so that no point gets more memory."""
+
+    streams: int
+    context: int
+    prefix_cache: bool
+
+
+def sized(settings: LlamaSettings, needs: Needs) -> tuple[int, int]:
+    """Slots, and tokens in each. Builds round a slot to 256 tokens, and keep a few for themselves."""
+    return settings.slots or needs.streams, settings.context or -(-(needs.context + 8) // 256) * 256
+
+
+def flags(settings: LlamaSettings, needs: Needs, help_text: str | None) -> tuple[list[str], list[str]]:
+    """The flags for this build, and the wanted ones that it lacks."""
+    slots, context = sized(settings, needs)
+    wanted: dict[str, object] = {
+        "--parallel": slots,
+        "--ctx-size": slots * context,
+        "--threads": settings.threads,
+        "--n-gpu-layers": settings.gpu_layers,
+        "--batch-size": settings.batch,
+        "--ubatch-size": settings.ubatch,
+        "--cache-type-k": settings.kv_type,
+        "--cache-type-v": settings.kv_type,
+        "--no-mmap": not settings.mmap,
+        # Every open connection holds an HTTP thread; too few would queue requests where nothing sees them.
+        "--threads-http": max(needs.streams, slots) + 16,
+        "--jinja": True,
+        "--metrics": True,
+        "--no-context-shift": True,  # or a long prompt is cut and still answered with 200
+        "--fit": "off",
+        "--cache-ram": None if needs.prefix_cache else 0,
+        "--no-cache-prompt": not needs.prefix_cache,
+        "--flash-attn": settings.flash_attention,
+    }
+    if settings.flash_attention is not None and (help_text is None or re.search(r"--flash-attn \[?on", help_text)):
+        wanted["--flash-attn"] = "on" if settings.flash_attention else "off"
+    words, lacking = [], []
+    for flag, value in wanted.items():
+        if value is not None and value is not False:
+            setting = [flag] if value is True else [flag, str(value)]
+            if help_text is None or re.search(rf"(?<![\w-]){flag}(?![\w-])", help_text):
+                words += setting
+            else:
+                lacking.append(" ".join(setting))
+    return words, lacking
+
+
+def ask(binary: str, flag: str) -> str:
+    try:
+        said = subprocess.run([binary, flag], capture_output=True, timeout=60, stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Unavailable(f"{Path(binary).name} {flag} did not run ({type(error).__name__})") from None
+    return (said.stdout + said.stderr).decode(errors="replace")
+
+
+def build(binary: str) -> dict[str, Any]:
+    """A packaged build's number is often meaningless, so the commit and the binary's hash identify it."""
+    version = re.search(r"version: (\S+) \((\w+)\)", ask(binary, "--version"))
+    return {"build": version and version[2], "build_number": version and version[1], "sha256": sha256_of(Path(binary))}
+
+
+def cpu_features(system_info: str) -> list[str] | None:
+    """The CPU features that a build was made for, from llama.cpp's own description."""
+    line = re.search(r"\bCPU : (.*)", system_info)
+    return re.findall(r"(\w+) = 1", line[1]) if line else None

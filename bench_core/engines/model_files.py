@@ -1,0 +1,157 @@
+"""Model and tokenizer files: found, checked, fetched and pinned before the first measurement."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench_core.engines import convert
+from bench_core.errors import BadInput
+from bench_core.inputs.text import note, sha256_of
+from bench_core.study.targets import Target, Tokenizer
+
+_SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)", re.I)
+
+
+def cache() -> Path:
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("BENCHBOOK_CACHE") or base / "benchbook")
+
+
+@dataclass
+class Source:
+    """A model in a hub repository, at one revision."""
+
+    repo: str
+    revision: str
+    files: list[str]
+    converted: Path | None = None
+    download_bytes: int = 0
+
+
+@contextmanager
+def _hub(repo: str) -> Iterator[Any]:
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    try:
+        yield huggingface_hub
+    except errors.GatedRepoError:
+        raise BadInput(f"{repo} is gated. Accept its terms on huggingface.co, then set HF_TOKEN.") from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise BadInput(f"{repo} is no .gguf file and no repository that you can read. Check it, or set HF_TOKEN.") from None
+    except errors.RevisionNotFoundError:
+        raise BadInput(f"{repo} has no such revision. Check `revision`.") from None
+    except (OSError, errors.HTTPError, errors.EntryNotFoundError) as error:
+        reason = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0][:160]
+        raise BadInput(f"{repo} could not be fetched ({reason}). Check the name, the network and HF_TOKEN.") from None
+
+
+def _converted(target: Target, revision: str) -> Path:
+    return cache() / revision / f"{Path(str(target.model)).name}-{convert.quantization(target)}.gguf"
+
+
+def find(target: Target) -> Source:
+    """Checks that the model exists and may be read. Downloads nothing."""
+    repo = str(target.model)
+    if repo in convert.MODELS and target.revision and (made := _converted(target, target.revision)).exists():
+        return Source(repo, target.revision, [], made)
+    with _hub(repo) as hub:
+        info = hub.HfApi().model_info(repo, revision=target.revision)
+        if repo in convert.MODELS:
+            source = Source(repo, info.sha, list(convert.FILES), _converted(target, info.sha))
+        else:
+            source = Source(repo, info.sha, choose_gguf(repo, [f.rfilename for f in info.siblings], target.quantization))
+        for name in source.files:
+            if not isinstance(hub.try_to_load_from_cache(repo, name, revision=info.sha), str):
+                source.download_bytes += hub.get_hf_file_metadata(hub.hf_hub_url(repo, name, revision=info.sha)).size or 0
+    return source
+
+
+def choose_gguf(repo: str, names: list[str], quantization: str | None) -> list[str]:
+    """The one GGUF that is meant, or all its shards."""
+    ggufs = sorted(name for name in names if name.lower().endswith(".gguf") and "mmproj" not in name)
+    if not ggufs:
+        raise BadInput(f"{repo} holds no GGUF file, and only the demo's models are converted. Name a GGUF repository.")
+    pattern = re.compile(rf"(^|[-_./]){re.escape(quantization or '')}\.gguf$", re.I)
+    chosen = [name for name in ggufs if not quantization or pattern.search(_SHARD.sub("", name))]
+    if len({_SHARD.sub("", name) for name in chosen}) != 1:
+        choices = ", ".join(sorted({_SHARD.sub("", name) for name in ggufs}))
+        raise BadInput(f"{repo}: set `quantization` to the ending of exactly one of {choices}")
+    return chosen
+
+
+def require_disk(sources: list[Source]) -> None:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    downloads = sum({(source.repo, *source.files): source.download_bytes for source in sources}.values())
+    conversions = sum(convert.WORKING_BYTES for source in sources if source.converted and not source.converted.exists())
+    needs: dict[int, int] = {}
+    for folder, size in ((Path(HF_HUB_CACHE), downloads), (cache(), conversions)):
+        existing = next(at for at in (folder, *folder.parents) if at.exists())
+        need = needs[existing.stat().st_dev] = needs.get(existing.stat().st_dev, 0) + size
+        if need > (free := shutil.disk_usage(existing).free):
+            raise BadInput(
+                f"the models need {need / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free. "
+                "Free some, or point HF_HOME and BENCHBOOK_CACHE at a larger disk."
+            )
+
+
+def fetch(target: Target, source: Source | None) -> dict[str, Any]:
+    """Makes the model ready, and returns what identifies it."""
+    if source and not (source.converted and source.converted.exists()):
+        with _hub(source.repo) as hub:
+            paths = [Path(hub.hf_hub_download(source.repo, name, revision=source.revision)) for name in source.files]
+        if source.converted:
+            note(f"converting {source.repo} to {convert.quantization(target)}, once.")
+            convert.convert(source.repo, paths[0].parent, source.converted, convert.quantization(target))
+    pin: dict[str, Any] = {"revision": source.revision} if source else {}
+    pin["file"] = (source.converted.name if source.converted else source.files[0]) if source else Path(str(target.model)).name
+    first = path_of(target, pin)
+    shards = sorted(file for file in first.parent.iterdir() if _SHARD.sub("", file.name) == _SHARD.sub("", first.name))
+    with first.open("rb") as file:
+        head = file.read(1 << 16)
+    if not head.startswith(b"GGUF"):
+        raise BadInput(f"{first.name} is not a GGUF file. If it is small, it may be a Git LFS pointer; download the file.")
+    hashes = [_remembered_hash(shard) for shard in shards]
+    pin["sha256"] = hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
+    if target.sha256 not in (None, pin["sha256"]):
+        raise BadInput(f"{first.name} has SHA-256 {pin['sha256']}, not the pinned {target.sha256}. It is another file.")
+    context = re.search(rb"\.context_length\x04\0\0\0(.{4})", head, re.S)
+    return pin | {"bytes": sum(shard.stat().st_size for shard in shards), "context": context and struct.unpack("<I", context[1])[0]}
+
+
+def path_of(target: Target, pin: dict[str, Any]) -> Path:
+    """Where a fetched model is. Needs no network."""
+    if target.model_file:
+        return target.model_file
+    if target.model in convert.MODELS:
+        return _converted(target, pin["revision"])
+    with _hub(str(target.model)) as hub:
+        return Path(hub.hf_hub_download(target.model, pin["file"], revision=pin["revision"], local_files_only=True))
+
+
+def _remembered_hash(path: Path) -> str:
+    """Hashing 40 GB takes minutes, so a hash is kept for as long as its file is untouched."""
+    stat = path.stat()
+    identity = json.dumps([str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
+    memo = cache() / "hashes" / hashlib.sha256(identity.encode()).hexdigest()
+    if not memo.exists() or memo.stat().st_size != 64:
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(sha256_of(path))
+    return memo.read_text()
+
+
+def fetch_tokenizer(tokenizer: Tokenizer, revision: str | None = None) -> tuple[Path, dict[str, Any]]:
+    if tokenizer.file:
+        return tokenizer.file, {"sha256": sha256_of(tokenizer.file)}
+    with _hub(str(tokenizer.repo)) as hub:
+        path = Path(hub.hf_hub_download(tokenizer.repo, "tokenizer.json", revision=revision or tokenizer.revision))
+    return path, {"revision": path.parent.name, "sha256": sha256_of(path)}

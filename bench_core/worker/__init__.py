@@ -1,0 +1,1 @@
+"""The process that does all timing. It imports neither pandas nor matplotlib."""

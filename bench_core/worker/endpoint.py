@@ -1,0 +1,75 @@
+"""Where requests go, and how they are worded for that target."""
+
+import os
+import ssl
+import urllib.request
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import certifi
+from msgspec import Struct
+
+from bench_core.study.targets import Target
+from bench_core.worker.reply import clean
+from bench_core.workload.files import Item
+from bench_core.workload.prompts import Prompt
+
+
+class Endpoint(Struct, kw_only=True):
+    """Holds the key, so it goes to workers through pipes and never into a file."""
+
+    url: str
+    headers: dict[str, str] = {}
+    key: str | None = None
+    proxy: str | None = None
+    ca: str | None = None
+    fresh: bool = False  # a new connection for every request
+
+    def tls(self) -> ssl.SSLContext | None:
+        if not self.url.startswith("https"):
+            return None
+        context = ssl.create_default_context()
+        context.load_verify_locations(certifi.where(), cadata=self.ca)
+        return context
+
+    def without_key(self, text: str | None, limit: int = 400) -> str | None:
+        if text and self.key:
+            for form in {self.key, quote(self.key, safe=""), self.key.replace("/", "\\/")}:
+                text = text.replace(form, "[key]")
+        return clean(text, limit)
+
+
+def endpoint_of(target: Target, url: str) -> Endpoint:
+    key = os.environ.get(target.api_key_env, "").strip() if target.api_key_env else None
+    headers = dict(target.headers)
+    if key:
+        headers[target.api_key_header] = f"Bearer {key}" if target.api_key_header.lower() == "authorization" else key
+    parts = urlsplit(url)
+    proxy = urllib.request.getproxies().get("https") if parts.scheme == "https" else None
+    if proxy and urllib.request.proxy_bypass(parts.netloc):
+        proxy = None
+    return Endpoint(
+        url=url,
+        headers=headers,
+        key=key,
+        proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+        ca=target.ca_file.read_text(errors="ignore") if target.ca_file else None,
+    )
+
+
+class Dialect(Struct, kw_only=True):
+    """The request that a target accepts."""
+
+    api: str
+    model: str
+    stream: bool
+    length_field: str = "max_tokens"
+    fields: dict[str, Any] = {}
+
+    @property
+    def route(self) -> str:
+        return "chat/completions" if self.api == "chat" else "completions"
+
+    def body(self, prompt: Prompt) -> dict[str, Any]:
+        content = {"messages": prompt.messages} if self.api == "chat" else {"prompt": Item(prompt.messages).text}
+        return {"model": self.model, **content, self.length_field: prompt.output_tokens, "stream": self.stream, **self.fields}

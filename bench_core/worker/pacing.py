@@ -1,0 +1,82 @@
+"""Who sends what, and when. Pure functions, with no clock."""
+
+import math
+import random
+from collections.abc import Callable
+
+from msgspec import Struct, structs
+
+from bench_core.record.schema import Point
+from bench_core.study.scenarios import Capacity
+
+Span = tuple[int, int, int]  # the arguments of a range of request numbers
+ENDLESS = 1 << 36
+
+
+class Leg(Struct, kw_only=True):
+    """A stretch of load that starts from a barrier: one round, one closed loop, or one open-loop schedule."""
+
+    repeat: int
+    streams: int = 0  # for an open loop, the most that may be in flight; 0 for no limit
+    warmup: Span = (0, 0, 1)
+    measured: Span = (0, 0, 1)
+    duration_s: float | None = None  # ends a closed loop, counted from its first measured send
+    times: list[float] | None = None  # makes it an open loop
+
+
+def share(leg: Leg, worker: int, workers: int) -> Leg:
+    """One worker's part. The parts never overlap, and together they are the whole."""
+    streams = [leg.streams * n // workers for n in range(workers + 1)]
+    mine = streams[worker + 1] - streams[worker]
+    if leg.times is not None:
+        start, stop, _ = leg.measured
+        return structs.replace(leg, streams=mine, measured=(start + worker, stop, workers), times=leg.times[worker::workers])
+
+    def part(span: Span) -> Span:
+        low, high = (span[0] + (span[1] - span[0]) * n // leg.streams for n in streams[worker : worker + 2])
+        return low, high, 1
+
+    measured = part(leg.measured)
+    if leg.duration_s:  # interleaved, so that request numbers stay small and a short prefix still tells them apart
+        measured = (leg.measured[0] + worker, leg.measured[1], workers)
+    return structs.replace(leg, streams=mine, warmup=part(leg.warmup), measured=measured)
+
+
+def arrival_times(kind: str, rate: float, duration_s: float, seed: str) -> list[float]:
+    """Exactly rate × duration arrivals. Poisson arrivals with a known count are uniform draws, sorted."""
+    count = max(1, round(rate * duration_s))
+    if kind == "constant":
+        return [n / rate for n in range(count)]
+    rng = random.Random(seed)
+    return sorted(rng.uniform(0, count / rate) for _ in range(count))
+
+
+def next_rate(scenario: Capacity, met: dict[float, bool], highest: float) -> float | None:
+    """The search: double until the limits are missed, then halve the bracket. None when it is over."""
+    if not met:
+        return scenario.start_rate
+    high = min((rate for rate, passed in met.items() if not passed), default=None)
+    low = max((rate for rate, passed in met.items() if passed), default=None)
+    if high is None:
+        rate = min(2 * max(met), highest)
+    elif low is None:
+        rate = high / 2
+    elif high / low <= 1 + scenario.tolerance:
+        return None
+    else:
+        rate = math.sqrt(low * high)
+    rate = float(f"{rate:.4g}")
+    return None if rate in met or rate * scenario.duration < 1 else rate
+
+
+def block_order(points: list[Point], launched: Callable[[str], bool], restarts: bool, seed: int) -> list[tuple[Point, int]]:
+    """Repeats are the outer loop, each shuffled. A launched target's blocks stay together while it is up."""
+    rng, order = random.Random(seed), []
+    for block in range(max((point.blocks for point in points), default=0)):
+        due = [point for point in points if block < point.blocks]
+        order += [(point, block) for point in rng.sample(due, len(due))]
+    turns: dict[tuple[str, int] | None, list[tuple[Point, int]]] = {}
+    for point, block in order:
+        turn = (point.target, block * restarts) if launched(point.target) else None
+        turns.setdefault(turn, []).append((point, block))
+    return [entry for turn in turns.values() for entry in turn]

@@ -1,0 +1,111 @@
+"""Takes every row as it comes: writes it down, counts it against the budget, and says when to stop."""
+
+import asyncio
+import json
+import math
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+
+from bench_core import metrics
+from bench_core.record import folder
+from bench_core.record.journal import Journal
+from bench_core.record.schema import UNJUDGED, Request
+from bench_core.study.model import Budget
+from bench_core.study.targets import Target
+
+# A point stops early once this share of the last so many requests has failed.
+FAILING_SHARE, FAILING_AMONG = 0.9, 20
+_REFUSED = ("connect_error", "http_error", "rate_limited", "redirect")
+
+
+def billed(status: str, counted: tuple[int | None, int | None], asked: tuple[int | None, int | None]) -> tuple[int, int]:
+    """Input and output tokens of a request. One that broke off may have been billed in full."""
+    if status in _REFUSED:
+        return 0, 0
+    return counted[0] or asked[0] or 0, (counted[1] if status == "ok" else asked[1]) or 0
+
+
+class Recorder:
+    def __init__(self, part: Path, attempt: int, budget: Budget | None, tokens: int, cost: float) -> None:
+        self._part, self._budget = part, budget
+        self._journals = [Journal(part / f"{kind}-{attempt:04}.jsonl") for kind in ("sent", "rows")]
+        self._waiting: tuple[list[Request], list[Request]] = ([], [])
+        self._flushing = False
+        self.tokens, self.cost = tokens, cost
+        self.halted = asyncio.Event()
+        self.why: str | None = None  # budget, failing or disk
+        self.disk_error: OSError | None = None
+        self.measured = 0
+        self.on_row: Callable[[Request], None] | None = None
+        self._recent: deque[bool] = deque(maxlen=FAILING_AMONG)
+        self._target: Target | None = None
+
+    def begin(self, target: Target) -> None:
+        """A block or a preflight starts. A halt for failures is over; any other stays."""
+        self._target, self._charged_at, self.measured, self.on_row = target, perf_counter(), 0, None
+        self._recent.clear()
+        if self.why == "failing":
+            self.why = None
+            self.halted.clear()
+        self._charge(0, 0, (0, 0))
+
+    def halt(self, why: str) -> None:
+        self.why = why if self.why in (None, "failing") else self.why
+        self.halted.set()
+
+    def sent(self, row: Request) -> None:
+        asked = (row.input_tokens_asked or 0, row.output_tokens_asked or 0)
+        self._charge(*asked, asked)
+        self._queue(0, row)
+
+    def finished(self, row: Request) -> None:
+        asked = (row.input_tokens_asked or 0, row.output_tokens_asked or 0)
+        used = billed(row.status, (row.input_tokens, row.output_tokens), asked)
+        self._charge(used[0] - asked[0], used[1] - asked[1], (max(used[0], asked[0]), asked[1]))
+        self._queue(1, row)
+        if row.phase != "probe" and row.status not in UNJUDGED:
+            self.measured += row.phase == "measured"
+            self._recent.append(row.status != "ok")
+            if row.error and sum(self._recent) >= FAILING_SHARE * FAILING_AMONG:
+                self.halt("failing")
+            if self.on_row:
+                self.on_row(row)
+
+    def _charge(self, input_tokens: int, output_tokens: int, next_request: tuple[int, int]) -> None:
+        """A request is charged when it is sent, so that many in flight cannot overrun the budget together."""
+        if self._budget is None or self._target is None:
+            return
+        now, target = perf_counter(), self._target
+        self.tokens += input_tokens + output_tokens
+        self.cost += metrics.cost(target, input_tokens, output_tokens, now - self._charged_at) or 0
+        self._charged_at = now
+        tokens, cost = self.tokens + sum(next_request), self.cost + (metrics.cost(target, *next_request, 0) or 0)
+        if tokens > (self._budget.tokens or math.inf) or cost > (self._budget.cost or math.inf):
+            self.halt("budget")
+
+    def _queue(self, journal: int, row: Request) -> None:
+        self._waiting[journal].append(row)
+        if not self._flushing:  # one write for each turn of the loop, after the sends of that turn
+            self._flushing = True
+            asyncio.get_running_loop().call_soon(self.flush)
+
+    def flush(self) -> None:
+        self._flushing = False
+        for journal, rows in zip(self._journals, self._waiting, strict=True):
+            try:
+                if rows:
+                    journal.append(rows)
+                    rows.clear()
+            except OSError as error:  # the rows stay in memory, for the room that the reserve gives
+                self.disk_error = error
+                self.halt("disk")
+                (self._part.parent / folder.RESERVE).unlink(missing_ok=True)
+
+    def report_progress(self, point: str, block: int, share: float, elapsed_s: float) -> None:
+        state = {"point": point, "block": block, "share": share, "elapsed_s": elapsed_s}
+        try:
+            folder.write_atomic(self._part.parent / folder.PROGRESS, json.dumps(state).encode())
+        except OSError:  # progress is a courtesy; a full disk is reported by the rows
+            return

@@ -1,0 +1,99 @@
+"""One target made ready to measure: started if it is ours, then probed."""
+
+import asyncio
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bench_core.engines import launch, llama_server
+from bench_core.engines.in_process import InProcess
+from bench_core.engines.llama_server import Needs
+from bench_core.engines.server import Server, find_program, free_port, hidden_texts, scrub
+from bench_core.errors import Unavailable
+from bench_core.record import folder
+from bench_core.study.targets import Target
+from bench_core.worker.endpoint import Dialect, Endpoint, endpoint_of
+from bench_core.worker.sensors import Gpus
+from bench_core.worker.telemetry import Subject
+from bench_core.workload.synthetic import Ruler
+
+
+@dataclass
+class Session:
+    target: Target
+    server: Server | None = None
+    engine: InProcess | None = None
+    description: dict[str, Any] = field(default_factory=dict)
+    preflight: dict[str, Any] = field(default_factory=dict)
+    gpus: list[int] = field(default_factory=list)
+    endpoint: Endpoint = field(init=False)
+    dialect: Dialect = field(init=False)
+    ruler: Ruler = field(init=False)
+
+    async def start(self, needs: Needs, model: str | None, part: Path) -> None:
+        target, gpus = self.target, Gpus()
+        before = gpus.read()
+        if problem := launch.missing(target):
+            raise Unavailable(problem)
+        if target.engine == launch.IN_PROCESS:
+            self.engine = await asyncio.to_thread(InProcess, str(model), target.settings, needs)
+            self.description = self.engine.description
+        elif target.engine:
+            await self._start_server(needs, model, part)
+        self.endpoint = endpoint_of(target, self.server.url if self.server else target.url or "http://in-process")
+        # An address on loopback may be a tunnel, so only the user can say that this machine's GPUs serve it.
+        if target.gpu_indices is not None and (target.engine or not target.metrics_urls):
+            self.gpus = target.gpu_indices
+        elif target.engine not in (None, "reference"):
+            self.gpus = gpus.grown_since(before)
+        idle = [reading.get("power_w") for reading in gpus.read(self.gpus).values()]
+        self.description |= gpus.describe(self.gpus) | {
+            "engine": target.engine,
+            "gpu_unused": bool(gpus.handles) and not self.gpus and model is not None,
+            "idle_power_w": sum(filter(None, idle)) if idle and None not in idle else None,
+        }
+
+    async def _start_server(self, needs: Needs, model: str | None, part: Path) -> None:
+        target, port, help_text = self.target, free_port(), None
+        key = os.environ.get(target.api_key_env or "")
+        hidden = hidden_texts(Path(model) if model else None, target.binary, key=key)
+        if target.engine == "llama-server":
+            binary = str(find_program(str(launch.program(target))))
+            help_text = llama_server.ask(binary, "--help")
+            self.description = llama_server.build(binary) | {"lacking": llama_server.flags(target.settings, needs, help_text)[1]}
+        argv = launch.command_line(target, needs, model or "", port, help_text)
+        shown = launch.command_line(target, needs, model or "", "{port}", help_text)
+        self.description["command"] = [Path(shown[0]).name, *(scrub(word, hidden) for word in shown[1:])]
+        env = {name: launch.fill(value, target, port) for name, value in target.env.items()}
+        self.server = Server.start(argv, env, port, part / f"{folder.slug(target.name)}.log", hidden)
+        await self.server.ready(target.start_timeout)
+        self.description["cpu_features"] = llama_server.cpu_features(self.server.output())
+
+    def subject(self, origin: float) -> Subject:
+        own_metrics = [self.server.url.removesuffix("v1") + "metrics"] if self.server and self.target.engine != "reference" else []
+        return Subject(
+            target=self.target.name,
+            origin=origin,
+            client_pid=os.getpid(),
+            engine_pid=self.server.guard.pid if self.server else os.getpid() if self.engine else None,
+            local_gpus=self.gpus,
+            exporter_gpus=self.target.gpu_indices,
+            metrics_urls=[*own_metrics, *self.target.metrics_urls],
+            endpoint=self.endpoint,
+        )
+
+    async def death(self) -> str | None:
+        """How our server died, if it did. Its guard notices a moment after the requests do."""
+        for _ in range(10 if self.server else 0):
+            if self.server and (death := self.server.death()):
+                return death
+            await asyncio.sleep(0.05)
+        return None
+
+    def stop(self) -> None:
+        if self.server:
+            self.server.stop()
+        if self.engine:
+            self.engine.close()
+        self.server = self.engine = None

@@ -1,0 +1,1 @@
+"""What is sent: synthetic prompts, users' files, traces and graded tasks."""

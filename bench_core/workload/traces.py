@@ -1,0 +1,98 @@
+"""Recorded traffic: Azure's and Mooncake's traces, and plain tables of times and lengths."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from bench_core.errors import BadInput
+from bench_core.inputs import numbers, tabular
+from bench_core.inputs.text import MIB, note
+
+MAX_BYTES = 128 * MIB
+MAX_TOKENS = 2_000_000
+SHARED_BLOCK_TOKENS = 512  # what one of Mooncake's hash ids stands for
+_MILLISECONDS = ("time_ms", "timestamp_ms", "arrival_ms")
+_TIME = ("time_s", "timestamp_s", "arrival_s", *_MILLISECONDS, "timestamp", "time", "arrival_time")
+_INPUT = ("input_tokens", "ContextTokens", "input_length", "prompt_tokens", "Request tokens")
+_OUTPUT = ("output_tokens", "GeneratedTokens", "output_length", "completion_tokens", "Response tokens")
+
+
+class Arrival(Struct, array_like=True):
+    time_s: float
+    input_tokens: int
+    output_tokens: int
+    shared: list[int] = []
+
+
+def read_trace(path: Path) -> list[Arrival]:
+    """Arrivals in order of time, the first at zero."""
+    table = tabular.read_rows(path, MAX_BYTES, tabular.has_any(_INPUT), "time_s, input_tokens and output_tokens")
+    time_at, input_at, output_at = (_column(table, names) for names in (_TIME, _INPUT, _OUTPUT))
+    shared_at = table.column("hash_ids")
+    time_name = tabular.key_of(table.header[time_at])
+    is_mooncake = time_name == "timestamp" and table.column("input_length") is not None
+    scale = 0.001 if is_mooncake or time_name in map(tabular.key_of, _MILLISECONDS) else 1.0
+    mark = numbers.decimal_mark(cells[time_at] for _, cells in table.rows)
+    mark = mark or ("." if time_name in ("times", "timestamps", "arrivals") and _dotted(table, time_at) else None)
+    arrivals = []
+    for line, cells in table.rows:
+        try:
+            shared = _ids(cells[shared_at]) if shared_at is not None else []
+            moment = _moment(cells[time_at], mark, scale)
+            arrivals.append(Arrival(moment, _tokens(cells[input_at]), _tokens(cells[output_at]), shared))
+        except ValueError as error:
+            raise BadInput(f"{path.name}:{line}: {error}.") from None
+    kept = sorted((item for item in arrivals if item.input_tokens and item.output_tokens), key=lambda item: item.time_s)
+    if not kept:
+        raise BadInput(f"{path.name}:1: every request has zero tokens.")
+    if len(kept) < len(arrivals):
+        note(f"{path.name}: {len(arrivals) - len(kept)} requests have zero tokens and are left out.")
+    first = kept[0].time_s
+    for arrival in kept:
+        arrival.time_s = round(arrival.time_s - first, 6)
+    return kept
+
+
+def _dotted(table: tabular.Rows, at: int) -> bool:
+    """Seconds written to the millisecond throughout: 1.250 is not a thousand and more."""
+    return all("." in str(cells[at]) and "," not in str(cells[at]) for _, cells in table.rows)
+
+
+def _column(table: tabular.Rows, names: tuple[str, ...]) -> int:
+    at = table.column(*names)
+    if at is None:
+        raise BadInput(f"{table.file}:1: a trace needs a column '{names[0]}'. It has: {', '.join(table.header)}.")
+    return at
+
+
+def _tokens(cell: Any) -> int:
+    figure = numbers.read_figure(cell, None, whole=True)
+    if figure is None or not figure.value.is_integer() or figure.value > MAX_TOKENS or figure.unit not in ("", "tokens"):
+        raise ValueError(f"'{cell}' is not a whole number of tokens up to {MAX_TOKENS:,}")
+    return int(figure.value)
+
+
+def _ids(cell: Any) -> list[int]:
+    text = ",".join(map(str, cell)) if isinstance(cell, list) else str(cell)
+    if not re.fullmatch(r"[\[\]\d,; ]*", text := re.sub(r"\.0\b", "", text)):
+        raise ValueError("hash_ids must be a list of whole numbers")
+    return [int(number) for number in re.findall(r"\d+", text)]
+
+
+def _moment(cell: Any, mark: str | None, scale: float) -> float:
+    text = str(cell).strip()
+    if re.match(r"\d{4}[-/]\d\d[-/]\d\d[ T]\d", text):
+        moment = datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if re.search(r"[:/]|\d-\d", text):
+        raise ValueError(f"the time '{text}' is ambiguous. Write it as 2024-05-31 18:15:46.68, or as seconds")
+    figure = numbers.read_figure(cell, mark, whole=scale < 1)
+    if figure is None or figure.unit not in ("", "s", "ms"):
+        raise ValueError(f"'{text}' is not a time in seconds, or a date and time")
+    seconds = figure.value * {"": scale, "s": 1.0, "ms": 0.001}[figure.unit]
+    if seconds > 1e11:
+        raise ValueError(f"{text} is too large for seconds. If it is milliseconds, name the column time_ms")
+    return seconds
