@@ -42,9 +42,9 @@ def union_s(starts: ArrayLike, ends: ArrayLike) -> float:
     return float(reach[-1] - first[0] - gaps.sum()) if len(first) else 0.0
 
 
-def common_interval_s(first_tokens: ArrayLike, finishes: ArrayLike) -> float:
-    """The time during which every request of a round was between its first token and its finish."""
-    return max(0.0, float(np.min(_numbers(finishes)) - np.max(_numbers(first_tokens))))
+def common_interval_s(last_first_token: ArrayLike, first_finish: ArrayLike) -> np.ndarray:
+    """For each round, the time during which all its requests were between their first token and their finish."""
+    return np.clip(_numbers(first_finish) - _numbers(last_first_token), 0, None)
 
 
 def mean_in_flight(starts: ArrayLike, ends: ArrayLike, begin: float, end: float) -> float:
@@ -58,20 +58,22 @@ def peak_in_flight(starts: ArrayLike, ends: ArrayLike) -> int:
     return int(np.max(np.arange(1, len(begun) + 1) - over, initial=0))
 
 
-def tokens_between(times: np.ndarray, lengths: np.ndarray, tokens: np.ndarray, begin: ArrayLike, end: ArrayLike) -> float:
-    """Tokens that arrived in (begin, end]. `times` holds the chunks of several requests, `lengths` to each.
+def accrued(starts: ArrayLike, ends: ArrayLike, amounts: ArrayLike, begin: float, end: float) -> float:
+    """How much falls in (begin, end], if each amount accrues evenly from its start to its end."""
+    first, last = _numbers(starts), _numbers(ends)
+    overlap = np.clip(np.minimum(last, end) - np.maximum(first, begin), 0, None)
+    share = np.divide(overlap, last - first, out=((last > begin) & (last <= end)).astype(float), where=last > first)
+    return float(np.nansum(share * _numbers(amounts)))
 
-    A request's tokens are shared equally among its chunks, and a chunk's share accrues over the gap before it.
-    Without that, a window's edge gains or loses a whole chunk for every stream.
+
+def tokens_between(sent: float, chunks: np.ndarray, tokens: float, begin: float, end: float) -> float:
+    """One request's tokens that arrived in (begin, end].
+
+    They are shared equally among its chunks, and a chunk's share accrues over the gap before it. Without that,
+    a window's edge gains or loses a whole chunk for every stream. A reply in one piece accrues from its send.
     """
-    begin, end = (np.repeat(np.broadcast_to(edge, lengths.shape), lengths) for edge in (begin, end))
-    before = np.roll(times, 1)
-    firsts = (np.cumsum(lengths) - lengths)[lengths > 0]
-    before[firsts] = times[firsts]
-    gap = times - before
-    overlap = np.clip(np.minimum(times, end) - np.maximum(before, begin), 0, None)
-    share = np.divide(overlap, gap, out=((times > begin) & (times <= end)).astype(float), where=gap > 0)
-    return float((share * np.repeat(tokens / np.maximum(lengths, 1), lengths)).sum())
+    before = np.concatenate([chunks[:1], chunks[:-1]]) if len(chunks) > 1 else [sent]
+    return accrued(before, chunks, tokens / len(chunks), begin, end)
 
 
 def littles_throughput(streams: float, tokens: float, latency: float) -> float:

@@ -1,0 +1,1 @@
+"""From raw rows to numbers, findings and comparisons. Nothing here sends a request."""

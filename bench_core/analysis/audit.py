@@ -1,0 +1,78 @@
+"""Checks the arithmetic of a published table. A question is not an accusation: it asks for what the table omits."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from bench_core import metrics
+from bench_core.analysis.published import Row, read_published
+from bench_core.inputs.numbers import Figure
+
+# Little's law holds for the mean latency at a full load. A median, and a ramp at each end, move a row this far.
+FITS = (0.80, 1.15)
+SERIES_MARGIN = 0.05
+
+
+def audit(path: Path, output_tokens: int | None, columns: dict[str, str]) -> dict[str, Any]:
+    rows, headers = read_published(path, columns)
+    checked, unchecked, questions = [], [], []
+    for row in rows:
+        if output_tokens:
+            row.figures.setdefault("output_tokens", Figure(output_tokens, 0, ""))
+        if missing := [role for role in ("concurrency", "output_tokens", "latency", "throughput") if role not in row.figures]:
+            hint = " (give --output-tokens)" if missing == ["output_tokens"] else ""
+            unchecked.append({"line": row.line, "row": _name(row), "reason": f"no {', '.join(missing)}{hint}"})
+        else:
+            implied, fits = _little(row)
+            ratio = row.figures["throughput"].value / implied
+            checked.append({"line": row.line, "row": _name(row), "implied_tok_s": implied, "ratio": ratio, "fits": fits})
+            if not fits:
+                cause = "Does it count input tokens too?" if ratio > 1 else "Was the load reached, or is it the speed of one stream?"
+                questions.append(_question("littles_law", [row], f"throughput is {ratio:.2f}× the {implied:,.1f} tokens/s that its latency implies. {cause}"))
+        ttft, latency = row.figures.get("ttft"), row.figures.get("latency")
+        if ttft and latency and ttft.value - ttft.step / 2 > latency.value + latency.step / 2:
+            questions.append(_question("ttft_above_latency", [row], "the first token comes after the whole reply. Are the units right?"))
+    questions += [*_series(rows, "concurrency", "the load"), *_series(rows, "gpus", "the GPUs")]
+    return {"columns": headers, "checked": checked, "unchecked": unchecked, "questions": questions}
+
+
+def _name(row: Row, without: str = "") -> str:
+    units = {"gpus": "GPUs", "input_tokens": "in", "concurrency": "streams"}
+    counts = [f"{row.value(role):g} {unit}" for role, unit in units.items() if role in row.figures and role != without]
+    return ", ".join(filter(None, [*row.labels, *counts]))
+
+
+def _question(code: str, rows: list[Row], message: str, without: str = "") -> dict[str, Any]:
+    return {"code": code, "lines": [row.line for row in rows], "message": f"{_name(rows[0], without)}: {message}"}
+
+
+def _bounds(figure: Figure) -> tuple[float, float]:
+    return figure.value - figure.step / 2, figure.value + figure.step / 2
+
+
+def _little(row: Row) -> tuple[float, bool]:
+    streams, tokens, latency = (row.figures[role] for role in ("concurrency", "output_tokens", "latency"))
+    most, least = (metrics.littles_throughput(streams.value, tokens.value, seconds) for seconds in _bounds(latency))
+    low, high = _bounds(row.figures["throughput"])
+    return metrics.littles_throughput(streams.value, tokens.value, latency.value), high >= FITS[0] * least and low <= FITS[1] * most
+
+
+def _series(rows: list[Row], axis: str, what: str) -> Iterator[dict[str, Any]]:
+    """Neighbouring rows that differ in one count alone."""
+    series: dict[tuple[object, ...], list[Row]] = {}
+    for row in rows:
+        if axis in row.figures and "throughput" in row.figures:
+            others = [row.value(role) for role in ("concurrency", "gpus", "input_tokens", "output_tokens") if role != axis]
+            series.setdefault((*(label.casefold() for label in row.labels), *others), []).append(row)
+    for members in series.values():
+        for a, b in pairwise(sorted(members, key=lambda row: row.figures[axis].value)):
+            (a_low, a_high), (b_low, b_high) = (_bounds(row.figures["throughput"]) for row in (a, b))
+            grown, gain = (b.figures[role].value / a.figures[role].value for role in (axis, "throughput"))
+            step = f"{a.value(axis):g} → {b.value(axis):g} {'GPUs' if axis == 'gpus' else 'streams'}"
+            if grown > 1 and b_low / a_high > grown * (1 + SERIES_MARGIN):
+                message = f"throughput gains {gain:.2f}× from {grown:g}× {what} ({step}), better than linear. What else changed?"
+                yield _question("superlinear", [a, b], message, axis)
+            elif grown > 1 and axis == "concurrency" and b_high / a_low < 1 - SERIES_MARGIN:  # more GPUs can be slower
+                message = f"throughput falls by {1 - gain:.0%} as the load rises ({step}). Did requests fail, or memory run out?"
+                yield _question("falls_with_load", [a, b], message, axis)

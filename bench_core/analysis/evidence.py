@@ -1,0 +1,172 @@
+"""Reads one family × scenario of a run, and sorts what it holds by point."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bench_core import metrics
+from bench_core.inputs.text import sha256_of
+from bench_core.record import journal, store
+from bench_core.record.folder import Manifest
+from bench_core.record.schema import UNJUDGED, Block, End, Point, Start
+from bench_core.study.model import Study
+from bench_core.study.scenarios import Scenario
+from bench_core.study.targets import Target
+
+_CATEGORIES = ("point", "target", "phase", "status", "finish_reason", "token_source", "served_by", "source", "device")
+_TEXT_COLUMNS = ["prompt", "reply", "expected", "response_id"]
+
+
+@dataclass
+class Evidence:
+    """All that the record holds about one point."""
+
+    point: Point
+    manifest: Manifest
+    study: Study
+    scenario: Scenario
+    target: Target
+    start: Start | None
+    blocks: list[Block]
+    rows: pd.DataFrame  # warm-ups too, in the order sent
+    samples: pd.DataFrame
+    superseded: int  # rows of an earlier, unfinished attempt
+    stopped: str | None  # why measuring stopped short
+    chunk_gaps: "pd.Series[int] | None" = None  # how often each gap, in microseconds, was seen
+    edge_chunks: dict[int, np.ndarray] | None = None  # chunk times of the requests that cross a steady window's edge
+
+    @cached_property
+    def measured(self) -> pd.DataFrame:
+        return _where(self.rows, (self.rows.phase == "measured") & ~self.rows.status.isin(UNJUDGED))
+
+    @cached_property
+    def ok(self) -> pd.DataFrame:
+        return _where(self.measured, self.measured.status == "ok")
+
+    @property
+    def preflight(self) -> dict[str, Any]:
+        return self.start.preflight if self.start else {}
+
+    @property
+    def engine(self) -> dict[str, Any]:
+        return self.start.engine if self.start else {}
+
+    @cached_property
+    def steady_windows(self) -> dict[int, tuple[float, float]]:
+        """By block, from the first to the last measured send. Empty unless this is a closed loop long enough."""
+        sends = self.measured.groupby("block").sent_s.agg(["min", "max", "size"])
+        enough = (sends["size"] >= 2 * (self.point.concurrency or 1)) & (sends["max"] > sends["min"])
+        if self.point.load != "closed" or not enough.all():
+            return {}
+        return {block: (row["min"], row["max"]) for block, row in sends.iterrows()}
+
+
+def _where(rows: pd.DataFrame, keep: pd.Series) -> pd.DataFrame:
+    """A run of neighbouring rows is a view, which spares a long run a copy."""
+    at = np.flatnonzero(keep)
+    return rows.iloc[at[0] : at[-1] + 1] if len(at) and at[-1] - at[0] + 1 == len(at) else rows.iloc[at]
+
+
+def _frame(table: pa.Table) -> pd.DataFrame:
+    for name in set(_CATEGORIES) & set(table.column_names):
+        table = table.set_column(table.column_names.index(name), name, table[name].dictionary_encode())
+    return table.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get, split_blocks=True, self_destruct=True)
+
+
+class Part:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.entries = journal.read_log(path)
+        self.blocks = journal.latest_blocks(self.entries)
+        self.digests: dict[str, Any] = {"log": sha256_of(path / journal.LOG) if self.entries else None}
+        self.samples = _frame(self._read("telemetry"))
+        rows = _frame(self._read("requests"))
+        rows["tpot_s"] = metrics.tpot(rows.ttft_s, rows.last_token_s, rows.output_tokens, rows.first_chunk_tokens, rows.hidden_tokens)
+        rows["end_s"] = rows.sent_s + rows.latency_s.where(rows.status == "ok", rows.ended_s)
+        rows["phase"] = rows.phase.cat.set_categories(["probe", "warmup", "measured", "superseded"])
+        # A block that was measured again counts once, and its parts are never joined.
+        for (point, number), block in self.blocks.items():
+            if block.attempt > 1:
+                rows.loc[(rows.point == point) & (rows.block == number) & (rows.attempt < block.attempt), "phase"] = "superseded"
+        self.requests = rows
+        pa.default_memory_pool().release_unused()
+
+    def _read(self, name: str) -> pa.Table:
+        table = store.read(self.path, name)
+        self.digests[name] = {"rows": len(table), "checksum": pc.sum(table["checksum"]).as_py()}
+        return table.drop_columns("checksum")
+
+    def evidence(self, planned: list[Point], manifest: Manifest, study: Study) -> list[Evidence]:
+        steps = {block.point.id: block.point for block in self.blocks.values() if block.point.rate_rps}
+        positions = self.requests.groupby("point", observed=True).indices
+        ends = [entry.reason for entry in self.entries if isinstance(entry, End)]
+        numbers, sent = self.requests.drop(columns=_TEXT_COLUMNS), self.requests.sent_s.to_numpy()
+        current = (self.requests.phase != "superseded").to_numpy()
+        found = []
+        for point in self._with_steps(planned, steps):
+            at = positions.get(point.id, np.array([], int))
+            kept = at[current[at]]
+            blocks = [block for (name, _), block in self.blocks.items() if name == point.id]
+            starts = [entry for entry in self.entries if isinstance(entry, Start) and entry.target == point.target]
+            found.append(
+                Evidence(
+                    point,
+                    manifest,
+                    study,
+                    study.scenario(point.scenario),
+                    study.target(point.family, point.target),
+                    next((s for s in reversed(starts) if not (blocks and s.skipped)), None),
+                    blocks,
+                    numbers.iloc[kept[np.argsort(sent[kept], kind="stable")]],
+                    self.samples[self.samples.target == point.target],
+                    len(at) - len(kept),
+                    ends[-1] if ends else manifest.reason,
+                )
+            )
+        self._read_chunks(found)
+        return found
+
+    @staticmethod
+    def _with_steps(planned: list[Point], steps: dict[str, Point]) -> Iterator[Point]:
+        """The plan's points, each search replaced by the rates that it tried."""
+        for point in planned:
+            tried = [step for name, step in steps.items() if name.rpartition("-rate")[0] == point.id]
+            yield from sorted(tried, key=lambda step: step.rate_rps or 0) or [point]
+
+    def _read_chunks(self, points: list[Evidence]) -> None:
+        """One pass over the chunks, in batches, for what each point needs of them."""
+        owners, edges = [], {}
+        for number, item in enumerate(points):
+            item.edge_chunks = {}
+            owners.append(pd.Series(number, index=item.ok.request.to_numpy()))
+            for block, window in item.steady_windows.items():
+                rows = item.rows[["request", "block", "status", "sent_s", "end_s"]]
+                rows = rows[(rows.block == block) & (rows.status == "ok")]
+                for edge in window:
+                    edges |= dict.fromkeys(rows.request[(rows.sent_s <= edge) & (rows.end_s > edge)], item.edge_chunks)
+        owner = pd.concat(owners) if owners else pd.Series()
+        owner = owner[~owner.index.duplicated()]
+        count = checksum = 0
+        for batch in store.batches(self.path, "chunks"):
+            count, checksum = count + len(batch), checksum + (pc.sum(batch["checksum"]).as_py() or 0)
+            ids, chunks = batch["request"].to_numpy(), batch["chunks_us"].combine_chunks()
+            for at in np.flatnonzero(np.isin(ids, list(edges))):
+                edges[ids[at]][ids[at]] = np.array(chunks[at].as_py() or [], float) / 1e6
+            numbers = owner.reindex(ids, fill_value=-1).to_numpy()
+            for number in np.unique(numbers[numbers >= 0]):
+                _count_gaps(points[number], chunks.filter(pa.array(numbers == number)))
+        self.digests["chunks"] = {"rows": count, "checksum": checksum}
+
+
+def _count_gaps(item: Evidence, chunks: pa.ListArray) -> None:
+    same_request = np.diff(pc.list_parent_indices(chunks).to_numpy()) == 0
+    seen = pc.value_counts(pa.array(np.diff(chunks.flatten().to_numpy())[same_request]))
+    counts = pd.Series(seen.field("counts").to_numpy(), index=seen.field("values").to_numpy())
+    item.chunk_gaps = counts if item.chunk_gaps is None else item.chunk_gaps.add(counts, fill_value=0)

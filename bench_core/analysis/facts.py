@@ -1,0 +1,61 @@
+"""What is known of a target: the facts that the study states, and those that the run recorded."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from bench_core.analysis.evidence import Evidence
+from bench_core.study.targets import LLAMA_ENGINES
+
+# These describe the model, and count as one factor with it.
+MODEL_FACTS = ("model", "params_b", "active_params_b", "architecture", "context", "weights_gb", "license")
+
+
+def stated_and_seen(item: Evidence) -> dict[str, Any]:
+    """A stated fact wins over a recorded one: only the user knows that two ids name one model."""
+    target, engine = item.target, item.engine
+    pin = item.manifest.plan.models.get(f"{item.point.family}/{target.name}", {})
+    names = engine.get("gpu_names", [])
+    is_llama = target.engine in LLAMA_ENGINES
+    seen = {
+        "model": Path(str(target.model)).name if target.model_file else target.model or item.preflight.get("model"),
+        "engine": None if target.engine == "command" else target.engine,
+        "precision": target.quantization,
+        "gpu": " + ".join(dict.fromkeys(names)) or None,
+        "gpus": len(names) or None,
+        "weights_gb": pin["bytes"] / 1e9 if "bytes" in pin else None,
+        "speculative": False if is_llama and not any(word in " ".join(target.args) for word in ("draft", "spec", "-md")) else None,
+    }
+    facts = {name: value for name, value in seen.items() if value is not None}
+    return facts | {name: None if str(value).lower() == "unknown" else value for name, value in target.facts.items()}
+
+
+def setup(item: Evidence) -> dict[str, Any]:
+    """The recorded settings in which two sides of a comparison may differ."""
+    target, scenario, manifest, found = item.target, item.scenario, item.manifest, item.preflight
+    cpu = manifest.provenance.get("cpu", {})
+    machine = f"{cpu['model']}, {cpu['cores']} cores" if cpu else None
+    is_llama = target.engine in LLAMA_ENGINES
+    inputs = [digest for name, digest in manifest.plan.inputs.items() if name.rpartition(".")[0] == scenario.name and not name.endswith(".notebook")]
+    settings = {
+        "method version": manifest.method,
+        "timing level": "engine" if target.engine == "llama-cpp-python" else "HTTP",
+        "measuring tool": manifest.origin,
+        "client": scenario.client,
+        "streaming": scenario.stream,
+        "client machine": machine,
+        "client region": item.study.client_region,
+        "server machine": machine if target.engine else None,
+        "engine build": item.engine.get("build") or found.get("build"),
+        "engine settings": [target.settings.model_dump(), target.args] if is_llama else None,
+        "driver": item.engine.get("driver"),
+        "model file": manifest.plan.models.get(f"{item.point.family}/{target.name}", {}).get("sha256"),
+        "slots": found.get("slots"),
+        "api": target.api,
+        "extra_body": target.extra_body,
+        "forced length": found.get("forced_length"),
+        "dropped settings": sorted(set(found.get("dropped", [])) & item.point.sampling.keys()),
+        "prompts": [item.study.seed, *inputs],
+        "cache": getattr(scenario, "cache", None),
+    }
+    return {name: json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value for name, value in settings.items()}

@@ -1,0 +1,139 @@
+"""Reads a table as people publish it: finds its columns and their units."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bench_core.errors import BadInput, suggest
+from bench_core.inputs import numbers, tabular
+from bench_core.inputs.numbers import Figure
+from bench_core.inputs.text import MIB
+
+MAX_BYTES, MAX_ROWS = 5 * MIB, 5000
+# Tried in this order on a header's lower-case words.
+ROLES = {
+    "ttft": r"ttft|first ?token",
+    "other": r"tpot|itl\b|inter token|per (user|stream|request|gpu|token|output)|decode|prefill|cost|price|memory|vram|req\w* ?(per )?s(ec)?\b|rps|\bp ?9\d|error",
+    "throughput": r"through ?put|tok\w* ?(per )?s(ec\w*)?\b(?<!tokens)|\btps\b",
+    "latency": r"latency|e2e|end to end|(complete|total) response|response time",
+    "output_tokens": r"^(out(put)?|generated|completion|max|new) ?(tok|len|$)|^osl$",
+    "input_tokens": r"^(in(put)?|prompt) ?(tok|len|$)|^isl$",
+    "concurrency": r"concurren|^(\w+ )?(streams|users|clients)$|^parallel( requests)?$|^batch( size)?$",
+    "gpus": r"^(n|no|num|number)? ?(of )?gpus$|^gpu ?count$|^(n|num) ?gpu$|^tp$",
+}
+CHECKED = tuple(role for role in ROLES if role != "other")
+_SECONDS = {"ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3, "s": 1.0, "sec": 1.0, "second": 1.0, "min": 60.0, "minute": 60.0}
+_COUNTS = ("output_tokens", "input_tokens", "concurrency", "gpus")
+
+
+@dataclass
+class Row:
+    line: int
+    labels: tuple[str, ...]  # the cells that name what was measured
+    figures: dict[str, Figure] = field(default_factory=dict)  # times in seconds
+
+    def value(self, role: str) -> float | None:
+        return self.figures[role].value if role in self.figures else None
+
+
+def _words(header: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", header)
+    return " ".join(re.findall(r"[^\W_]+", spaced.casefold()))
+
+
+def role_of(header: str) -> str | None:
+    return next((role for role, pattern in ROLES.items() if re.search(pattern, _words(header))), None)
+
+
+def read_published(path: Path, named: dict[str, str]) -> tuple[list[Row], dict[str, str]]:
+    """The rows, and the header taken for each role. `named` gives headers by role, with an optional :unit."""
+    for role in named.keys() - set(CHECKED):
+        raise BadInput(f"--column: '{role}' is not a role; {suggest(role, CHECKED)}")
+    units = {role: found[2] for role, text in named.items() if (found := re.fullmatch(r"(.*):(ms|s)", text))}
+    named = {role: text.rpartition(":")[0] if role in units else text for role, text in named.items()}
+    keys = {tabular.key_of(name) for name in named.values()}
+
+    def is_header(cells: list[str]) -> bool:
+        return sum(role_of(cell) in CHECKED or tabular.key_of(cell) in keys for cell in cells if len(cell) < 80) > 1
+
+    wanted = "two of concurrency, latency and throughput (name them with --column ROLE=HEADER)"
+    table = tabular.read_rows(path, MAX_BYTES, is_header, wanted)
+    if len(table.rows) > MAX_ROWS:
+        raise BadInput(f"{path.name}: more than the limit of {MAX_ROWS:,} rows. Use a part of it.")
+    columns = _columns(table, named)
+    table.rows = [(line, cells) for line, cells in table.rows if any(str(cells[at]).strip() for at in columns.values())]
+    naming = [at for at, name in enumerate(table.header) if at not in columns.values() and _is_label(table, at, name)]
+    rows, above = [], dict.fromkeys(naming, "")
+    for line, cells in table.rows:  # a merged cell is saved as a blank under its value
+        above = {at: _label(cells[at]) or (above[at] if at == naming[0] else "") for at in naming}
+        rows.append(Row(line, tuple(above.values())))
+    shared_mark = numbers.decimal_mark(cells[at] for _, cells in table.rows for at in columns.values())
+    for role, at in columns.items():
+        mark = numbers.decimal_mark(cells[at] for _, cells in table.rows) or shared_mark
+        for row, (line, cells) in zip(rows, table.rows, strict=True):
+            try:
+                if figure := _figure(role, cells[at], mark, units.get(role) or _header_unit(table.header[at]), table, at):
+                    row.figures[role] = figure
+            except ValueError as error:
+                raise BadInput(f"{path.name}:{line}: {table.header[at]}: {error}.") from None
+    return rows, {role: table.header[at] for role, at in columns.items()}
+
+
+def _label(cell: Any) -> str:
+    return f"{cell:g}" if isinstance(cell, float) else " ".join(str(cell).split())
+
+
+def _is_label(table: tabular.Rows, at: int, name: str) -> bool:
+    """A column of names or settings. A result, a remark or a row number would split every series."""
+    if role_of(name) or not _words(name) or re.search(r"note|comment|remark|verdict|finding|caption|^(id|no|row|index|unnamed.*)$|respon|failed", _words(name)):
+        return False
+    cells = [_label(cells[at]) for _, cells in table.rows]
+    is_numeric = all(re.fullmatch(r"[~\d.,% ]*", cell) for cell in cells)
+    return not is_numeric or len(set(cells)) <= len(cells) / 2
+
+
+def _columns(table: tabular.Rows, named: dict[str, str]) -> dict[str, int]:
+    columns = {}
+    for role, name in named.items():
+        if (at := table.column(name)) is None:
+            raise BadInput(f"--column: {table.file} has no column '{name}'. It has: {', '.join(table.header)}.")
+        columns[role] = at
+    for role in (role for role in CHECKED if role not in named):
+        found = [at for at, name in enumerate(table.header) if role_of(name) == role and at not in columns.values() and "±" not in name]
+        found = [at for at in found if re.search(r"mean|av(g|erage)|output", _words(table.header[at]))] or found
+        if len(found) > 1 and role != "ttft":
+            names = " and ".join(f"'{table.header[at]}'" for at in found)
+            raise BadInput(f"{table.file}: {names} could each be the {role}. Choose with --column {role}=HEADER.")
+        columns |= {role: found[0]} if found else {}
+    return columns
+
+
+def _header_unit(header: str) -> str:
+    return next((word for word in reversed(_words(header).split()) if _unit_seconds(word)), "")
+
+
+def _unit_seconds(unit: str) -> float | None:
+    return _SECONDS.get(unit.rstrip(".")) or _SECONDS.get(unit.removesuffix("s"))
+
+
+def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Rows, at: int) -> Figure | None:
+    is_time = role in ("ttft", "latency")
+    if not re.search(r"\d", str(cell)):  # a word such as "failed" stands where there is no figure
+        return None
+    if role == "gpus":
+        cell = re.sub(r"\s*[x×].*", "", str(cell))
+    own = re.search(r"[^\W\d]+$", str(cell).strip())
+    unit = own[0].casefold() if own and is_time else unit
+    # With no decimals anywhere in the table, "1,389" is whole. "1.389" may be seconds, so it is settled only for the rest.
+    whole = role in _COUNTS or "," in str(cell) and unit not in ("s", "sec") or _unit_seconds(unit) == 1e-3 and is_time
+    mark = None if role in _COUNTS else mark or ("." if is_time and not whole and "," not in str(cell) else None)
+    figure = numbers.read_figure(cell, mark, whole=whole)
+    if figure is None or not figure.value:
+        return None
+    if not is_time:
+        return figure
+    scale = _unit_seconds(unit)
+    if scale is None and role == "latency":
+        raise ValueError(f"'{cell}' has no known unit. Say which with --column \"latency={table.header[at]}:ms\" or :s")
+    return Figure(figure.value * scale, figure.step * scale, "s") if scale else None

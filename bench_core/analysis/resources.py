@@ -1,0 +1,105 @@
+"""What the sensors say of a point, over its measured windows only. A missing sensor gives null."""
+
+import numpy as np
+import pandas as pd
+
+from bench_core import metrics
+from bench_core.analysis.evidence import Evidence
+from bench_core.analysis.speed import Figures, mean, ratio
+from bench_core.study.model import Thresholds
+
+THERMAL_BITS = 0x08 | 0x20 | 0x40  # NVML's hardware slowdown, and its two thermal slowdowns
+Window = tuple[float, float]
+
+
+def summarise(item: Evidence) -> Figures:
+    spans = item.measured.groupby("block").agg(begin=("sent_s", "min"), end=("end_s", "max"))
+    windows = [(row.begin, row.end) for row in spans.itertuples() if row.end > row.begin]
+    if not windows:
+        return {}
+    inside = np.any([item.samples.time_s.between(*window) for window in windows], axis=0)
+    during, gpus = item.samples[inside], _gpu_samples(item.samples)
+    engine, client = (during[during.source == source] for source in ("engine", "client"))
+    gpus_during = _gpu_samples(during)
+    figures = {
+        "engine_cpu_percent": mean(engine.cpu_percent),
+        "engine_rss_bytes": engine.rss_bytes.max(),
+        "client_cpu_percent": mean(client.cpu_percent),
+        "client_rss_bytes": client.rss_bytes.max(),
+        "gpu_memory_bytes": gpus_during.gpu_memory_bytes.max(),
+        "temperature_max_c": gpus_during.temperature_c.max(),
+        "queued_mean": mean(during.queued_requests),
+        "queued_max": during.queued_requests.max(),
+        "kv_use_max": during.kv_use_ratio.max(),
+        "speculative_acceptance": _acceptance(during, windows),
+        "thermal_verdict": thermal_verdict(gpus_during, item.study.thresholds),
+    }
+    joules = [_joules(gpus, window) for window in windows]
+    if None in joules:
+        return figures
+    ok = item.rows.loc[item.rows.status == "ok", ["sent_s", "end_s", "output_tokens"]]
+    tokens = sum(metrics.accrued(ok.sent_s, ok.end_s, ok.output_tokens, *window) for window in windows)
+    energy, seconds = sum(filter(None, joules)), sum(end - begin for begin, end in windows)
+    idle_w = item.engine.get("idle_power_w")
+    return figures | {
+        "energy_j": energy,
+        "power_mean_w": energy / seconds,
+        "energy_per_token_j": ratio(energy, tokens),
+        "energy_per_token_above_idle_j": None if idle_w is None else ratio(energy - idle_w * seconds, tokens),
+        "tokens_per_joule": ratio(tokens, energy),
+        "hours": _hours(gpus, windows[0]) if item.point.requests is None else None,
+    }
+
+
+def _gpu_samples(samples: pd.DataFrame) -> pd.DataFrame:
+    """NVML if there is any, so that a GPU which an exporter reports as well is counted once."""
+    local = samples[samples.source == "nvml"]
+    return local if len(local) else samples[(samples.source == "prometheus") & (samples.device != "")]
+
+
+def _joules(gpus: pd.DataFrame, window: Window) -> float | None:
+    each = [metrics.energy_j(gpu.time_s, gpu.power_w, gpu.energy_j, *window) for _, gpu in gpus.groupby("device", observed=True)]
+    return sum(filter(None, each)) if each and None not in each else None
+
+
+def _hours(gpus: pd.DataFrame, window: Window) -> list[Figures]:
+    hours = []
+    for number, begin in enumerate(np.arange(*window, 3600)):
+        end = min(begin + 3600, window[1])
+        joules, during = _joules(gpus, (begin, end)), gpus[gpus.time_s.between(begin, end)]
+        hours.append(
+            {
+                "hour": number + 1,
+                "duration_s": end - begin,
+                "power_mean_w": ratio(joules, end - begin),
+                "energy_wh": ratio(joules, 3600),
+                "temperature_max_c": during.temperature_c.max(),
+                "sm_clock_mhz": mean(during.sm_clock_mhz),
+            }
+        )
+    return hours
+
+
+def _acceptance(samples: pd.DataFrame, windows: list[Window]) -> float | None:
+    counters = samples.loc[samples.drafted_tokens.notna(), ["time_s", "drafted_tokens", "accepted_tokens"]]
+    gained = pd.concat([counters[counters.time_s.between(*window)].diff() for window in windows]).clip(lower=0).sum()
+    return ratio(gained.accepted_tokens, gained.drafted_tokens) if gained.drafted_tokens else mean(samples.acceptance_ratio)
+
+
+def thermal_verdict(gpus: pd.DataFrame, limits: Thresholds) -> str:
+    """Stable: never above the limit, level over the second half, and hardly ever slowed for heat."""
+    verdicts = []
+    for _, gpu in gpus[gpus.temperature_c.notna()].groupby("device", observed=True):
+        heat, bits = gpu.temperature_c.to_numpy(), gpu.clock_limit_bits.dropna().to_numpy().astype(np.uint64)
+        if len(bits) and (bits & np.uint64(THERMAL_BITS) > 0).mean() > limits.thermal_throttled:
+            verdicts.append("throttled")
+        elif heat.max() > limits.thermal_max_c:
+            verdicts.append("too hot")
+        elif len(heat) < 8:
+            verdicts.append("too short to tell")
+        else:
+            third, fourth = np.array_split(heat, 4)[2:]
+            rising = np.median(fourth) - np.median(third) > limits.thermal_rise_c
+            verdicts.append("still rising" if rising else "stable" if len(bits) else "level, throttling not measured")
+    order = ["throttled", "too hot", "still rising", "too short to tell", "level, throttling not measured", "stable"]
+    return min(verdicts, key=order.index, default="not measured")

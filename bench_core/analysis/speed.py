@@ -1,0 +1,231 @@
+"""A point's times, rates, load and cost, with their intervals."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bench_core import metrics
+from bench_core.analysis import statistics
+from bench_core.analysis.evidence import Evidence
+from bench_core.study.scenarios import Capacity, Sustained
+
+Figures = dict[str, Any]
+MEDIANS = {"ttft_p50_s": "ttft_s", "latency_p50_s": "latency_s", "tpot_p50_s": "tpot_s"}
+_NEVER_S = 1e30
+
+
+def mean(values: pd.Series) -> float | None:
+    return float(values.mean()) if values.notna().any() else None
+
+
+def ratio(above: float | None, below: float | None) -> float | None:
+    return above / below if above is not None and below else None
+
+
+def interval(name: str, value: float | None, half_width: float | None) -> Figures:
+    if value is None or half_width is None:
+        return {f"{name}_low": None, f"{name}_high": None}
+    return {f"{name}_low": value - half_width, f"{name}_high": value + half_width}
+
+
+def times(item: Evidence) -> Figures:
+    ok = item.ok
+    figures: Figures = {}
+    for name in ("ttft", "latency", "tpot", "first_answer"):
+        figures |= {f"{name}_p{rank}_s": metrics.percentile(ok[f"{name}_s"], rank) for rank in (50, 95, 99)}
+    if len(ok) < len(item.measured):  # for judging limits, where a failure is a miss
+        misses = np.full(len(item.measured) - len(ok), _NEVER_S)
+        ranked = {f"{name}_p{rank}_s": metrics.percentile([*ok[f"{name}_s"], *misses], rank) for name in ("ttft", "latency") for rank in (50, 95, 99)}
+        figures["with_failures"] = {name: value if (value or 0) < 1e6 else None for name, value in ranked.items()}
+    prefill_s, steps = ok.engine_prefill_s.fillna(ok.ttft_s if item.point.concurrency == 1 else np.nan), ok.output_tokens - 1
+    medians = {
+        "first_chunk_p50_s": ok.first_chunk_s,
+        "connect_p50_s": item.rows.connect_s,
+        "tls_p50_s": item.rows.tls_s,
+        "end_to_end_tok_s": ok.output_tokens / ok.latency_s.where(ok.latency_s > 0),
+        "engine_prefill_p50_s": ok.engine_prefill_s,
+        "engine_tpot_p50_s": ok.engine_decode_s / steps.where(steps > 0),
+        "prefill_tok_s": (ok.input_tokens - ok.cached_tokens.fillna(0)) / prefill_s.where(prefill_s > 0),
+        "cached_tokens_p50": ok.cached_tokens,
+    }
+    figures |= {name: metrics.percentile(values, 50) for name, values in medians.items()}
+    gaps = item.chunk_gaps.sort_index().cumsum() if item.chunk_gaps is not None else pd.Series()
+    return figures | {
+        "decode_tok_s": ratio(1, figures["tpot_p50_s"]),
+        "latency_mean_s": mean(ok.latency_s),
+        "chunk_gap_p50_s": gaps.index[gaps.searchsorted(gaps.iloc[-1] / 2)] / 1e6 if len(gaps) else None,
+        "chunk_gap_max_s": gaps.index[-1] / 1e6 if len(gaps) else None,
+    }
+
+
+def counts(item: Evidence) -> Figures:
+    ok, measured = item.ok, item.measured
+    failures = measured.status[measured.status != "ok"].value_counts()
+    answered = ok.first_answer_s.notna() if item.scenario.stream else ok.output_tokens > ok.reasoning_tokens.fillna(0)
+    return {
+        "requests_ok": len(ok),
+        "requests_failed": len(measured) - len(ok),
+        "requests_rate_limited": int(failures.get("rate_limited", 0)),
+        "requests_unanswered": int((~answered).sum()),
+        "requests_at_limit": int((ok.finish_reason == "length").sum()),
+        "failures": {status: int(count) for status, count in sorted(failures.items()) if count},
+        "output_tokens_total": int(ok.output_tokens.sum()),
+        "input_tokens_mean": mean(ok.input_tokens),
+        "output_tokens_mean": mean(ok.output_tokens),
+        "reasoning_tokens_mean": mean(ok.reasoning_tokens),
+        "hidden_tokens_mean": mean(ok.hidden_tokens.fillna(0)) if ok.reasoning_tokens.notna().any() else None,
+        "visible_tokens_mean": mean(ok.output_tokens - ok.hidden_tokens.fillna(0)),
+        "limit_covers_reasoning": bool((ok.output_tokens <= ok.output_tokens_asked + 2).all()) if ok.reasoning_tokens.any() else None,
+        "token_sources": sorted(ok.token_source.dropna().unique()),
+        "served_by": sorted(ok.served_by.dropna().unique())[:10],
+    }
+
+
+def _steady(item: Evidence, block: int, begin: float, end: float) -> float:
+    rows = item.rows[["request", "block", "status", "sent_s", "end_s", "output_tokens"]]
+    rows = rows[(rows.block == block) & (rows.status == "ok")]
+    at_edge = rows.request.isin([request for request, chunks in (item.edge_chunks or {}).items() if len(chunks)])
+    inside = rows[~at_edge]
+    tokens = metrics.accrued(inside.sent_s, inside.end_s, inside.output_tokens, begin, end)
+    for row in rows[at_edge].itertuples():
+        chunks = row.sent_s + (item.edge_chunks or {})[row.request]
+        tokens += metrics.tokens_between(row.sent_s, chunks, row.output_tokens, begin, end)
+    return tokens
+
+
+def throughput(item: Evidence, figures: Figures) -> Figures:
+    """Throughput on the basis that fits the load, and each repeat's value of every compared figure."""
+    is_sustained = isinstance(item.scenario, Sustained)
+    basis = "wall" if is_sustained else "active" if item.point.load == "rounds" else "steady" if item.steady_windows else "wall"
+    rows = item.measured[["repeat", "block", "sent_s", "end_s"]].assign(tokens=item.ok.output_tokens)
+    tokens, seconds = [], []
+    for number, part in rows.groupby("block" if is_sustained else "repeat"):
+        if basis == "steady":
+            begin, end = item.steady_windows[number]
+            amount, duration = _steady(item, number, begin, end), end - begin
+        else:
+            wall = part.end_s.max() - part.sent_s.min()
+            amount, duration = part.tokens.sum(), wall if basis == "wall" else metrics.union_s(part.sent_s, part.end_s)
+        if duration > 0:
+            tokens.append(float(amount))
+            seconds.append(float(duration))
+    has_tokens = len(item.ok) > 0
+    rate = ratio(sum(tokens), sum(seconds)) if has_tokens else None
+    result = {
+        "throughput_tok_s": rate,
+        "throughput_basis": basis,
+        "active_throughput_tok_s": ratio(rows.tokens.sum(), metrics.union_s(rows.sent_s, rows.end_s)) if has_tokens else None,
+        "repeats": int(rows.repeat.nunique()),
+        "interval_over": "rounds within one server start" if basis == "active" else "repeats",
+    }
+    result |= interval("throughput_tok_s", rate, statistics.jackknife_half_width(tokens, seconds))
+    medians = item.ok.groupby("block" if is_sustained else "repeat")[list(MEDIANS.values())].median()
+    values = {name: medians[column].dropna().tolist() for name, column in MEDIANS.items()}
+    values["throughput_tok_s"] = [amount / duration for amount, duration in zip(tokens, seconds, strict=True)]
+    return result | intervals_from(values, figures)
+
+
+def intervals_from(values: dict[str, list[float]], figures: Figures) -> Figures:
+    result: Figures = {"repeat_values": values}
+    for name in MEDIANS:
+        result |= interval(name, figures[name], statistics.t_half_width(values[name]))
+    return result | interval("decode_tok_s", figures["decode_tok_s"], statistics.t_half_width([1 / v for v in values["tpot_p50_s"]]))
+
+
+def load(item: Evidence) -> Figures:
+    """How much of the planned load was really offered."""
+    rows, point = item.measured[["repeat", "sent_s", "end_s", "ttft_s", "scheduled_s", "status"]], item.point
+    health = [worker for block in item.blocks for worker in block.workers]
+    figures: Figures = {
+        f"client_{name}": max((value for worker in health if (value := getattr(worker, name)) is not None), default=None)
+        for name in ("lag_p99_s", "lag_max_s", "cpu_share", "clock_error_s")
+    }
+    if rows.empty:
+        return figures
+    if item.steady_windows:
+        busy = span = 0.0
+        for block, (begin, end) in item.steady_windows.items():
+            sent = item.rows.loc[item.rows.block == block, ["sent_s", "end_s"]]
+            busy += metrics.mean_in_flight(sent.sent_s, sent.end_s, begin, end) * (end - begin)
+            span += end - begin
+        figures["achieved_concurrency"] = busy / span
+    elif point.load == "closed":
+        figures["achieved_concurrency"] = metrics.peak_in_flight(rows.sent_s, rows.end_s)
+    elif point.load == "rounds":
+        figures |= _rounds(rows, point.concurrency or 1)
+    return figures | (_open_loop(item) if point.load == "open" else {})
+
+
+def _rounds(rows: pd.DataFrame, streams: int) -> Figures:
+    rounds, ok = rows.groupby("repeat"), rows[rows.status == "ok"]
+    last_send = rounds.sent_s.transform("max")
+    ends = ok.assign(first_s=ok.sent_s + ok.ttft_s).groupby("repeat").agg(first_s=("first_s", "max"), end_s=("end_s", "min"))
+    common = metrics.common_interval_s(ends.first_s, ends.end_s)
+    common = common[~np.isnan(common)]
+    return {
+        "achieved_concurrency": float((rows.end_s >= last_send).groupby(rows.repeat).sum().median()),
+        "start_spread_max_s": float((rounds.sent_s.max() - rounds.sent_s.min()).max()),
+        "common_active_min_s": float(common.min()) if len(common) else None,
+        "rounds_without_overlap": int((common == 0).sum()) if streams > 1 else 0,
+    }
+
+
+def _open_loop(item: Evidence) -> Figures:
+    rows, scenario = item.measured, item.scenario
+    delay, ok = (rows.sent_s - rows.scheduled_s).fillna(0), rows.status == "ok"
+    trials = rows.groupby("repeat")
+    planned_s = float((trials.scheduled_s.max() - trials.scheduled_s.min()).sum())
+    taken_s = float((trials.sent_s.max() - trials.scheduled_s.min()).sum())
+    offered = item.point.rate_rps or ratio(len(rows) - len(trials), planned_s)
+    figures: Figures = {
+        "offered_rps": offered,
+        "achieved_rps": offered * planned_s / taken_s if offered and planned_s and taken_s else None,
+        "send_delay_p99_s": float(np.percentile(delay, 99)),
+    }
+    for name in ("ttft", "latency"):
+        waited = (rows[f"{name}_s"] + delay)[ok]
+        figures |= {f"{name}_from_schedule_p{rank}_s": metrics.percentile(waited, rank) for rank in (50, 95, 99)}
+        figures |= {f"{name}_from_schedule_mean_s": mean(waited), f"{name}_from_schedule_max_s": waited.max()}
+    if isinstance(scenario, Capacity) and scenario.slo:
+        met = metrics.within_limits(scenario.slo, ok, delay, rows.ttft_s, rows.tpot_s, rows.latency_s)
+        attained = float(met.mean())
+        figures |= {"attainment": attained, "limits_met": attained >= scenario.slo.attainment, "goodput_rps": offered and offered * attained}
+    return figures
+
+
+def cost(item: Evidence, figures: Figures) -> Figures:
+    """What one request costs at this point's throughput."""
+    tokens, price = figures["output_tokens_mean"], item.target.price
+    seconds = ratio(tokens, figures["throughput_tok_s"])
+    if seconds is None:
+        return {}
+    input_tokens = figures["input_tokens_mean"] or item.point.input_tokens
+    unpriceable = price and price.input_per_mtok and input_tokens is None
+    each = None if unpriceable else metrics.cost(item.target, input_tokens or 0, tokens, seconds)
+    gpus, answers = figures["facts"].get("gpus"), figures["requests_ok"] - figures["requests_unanswered"]
+    return {
+        "cost_per_hour": item.target.per_hour,
+        "cost_per_request": each,
+        "cost_per_mtok": None if each is None else each / tokens * 1e6,
+        "cost_per_answer": None if each is None else ratio(each * figures["requests_ok"], answers),
+        "gpu_s_per_request": gpus * seconds if gpus else None,
+        "throughput_per_gpu_tok_s": ratio(figures["throughput_tok_s"], gpus),
+    }
+
+
+def accuracy(item: Evidence) -> Figures:
+    """A failed request is a wrong answer."""
+    rows = item.measured[item.measured.correct.notna()]
+    if rows.empty:
+        return {}
+    low, high = statistics.wilson(int(rows.correct.sum()), len(rows))
+    marks = dict(zip(rows["item"].astype(int), rows.correct.astype(int), strict=True))
+    return {
+        "items": len(rows),
+        "accuracy": float(rows.correct.mean()),
+        "accuracy_low": low,
+        "accuracy_high": high,
+        "format_valid": float(rows.format_ok.mean()),
+        "marks": "".join(str(marks.get(number, "-")) for number in range(max(marks) + 1)),
+    }

@@ -1,0 +1,138 @@
+"""A table as Markdown, CSV, HTML, LaTeX and xlsx. In each, text stays text."""
+
+import csv
+import io
+import re
+import unicodedata
+from datetime import datetime
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from bench_core.report.table import BLANK, Table
+
+_LONG_TEXT = 48
+_LATEX_ROWS = 32  # a float cannot break across pages
+_LATEX = {
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
+    ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "×": r"$\times$", "÷": r"$\div$", "≤": r"$\le$",
+    "≥": r"$\ge$", "→": r"$\to$", "µ": r"$\mu$", "°": r"$^\circ$", "–": "--", "—": "---", "“": "``", "”": "''",
+    "’": "'", "…": r"\ldots{}",
+}  # fmt: skip
+
+
+def markdown_text(text: str) -> str:
+    text = re.sub(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+    return escape(text, quote=False)
+
+
+def markdown(table: Table) -> str:
+    grid = [[markdown_text(text) for text in row] for row in [table.headers, *([c.text for c in row] for row in table.rows)]]
+    widths = [min(max(3, *map(len, column)), _LONG_TEXT) for column in zip(*grid, strict=True)]
+    layout = list(zip(widths, table.numeric, strict=True))
+    lines = [[t.rjust(w) if right else t.ljust(w) for t, (w, right) in zip(row, layout, strict=True)] for row in grid]
+    lines.insert(1, ["-" * (width - 1) + (":" if right else "-") for width, right in layout])
+    body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return f"{body}\n\n*{markdown_text(f'{table.title}. {table.caption}')}*\n"
+
+
+def html(table: Table) -> str:
+    def kind(text: str, numeric: bool) -> str:
+        if numeric:
+            return "number"
+        if text in ("invalid", "caveats", "caveat", "skipped"):
+            return text
+        return "long" if len(text) > 60 else "phrase" if len(text) > 26 or "×" in text else "word"
+
+    numeric = table.numeric
+    head = "".join(f'<th class="{kind("", n)}">{escape(text)}</th>' for text, n in zip(table.headers, numeric, strict=True))
+    rows = ("".join(f'<td class="{kind(c.text, n)}">{escape(c.text)}</td>' for c, n in zip(row, numeric, strict=True)) for row in table.rows)
+    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
+    return (
+        f'<figure class="table tex2jax_ignore mathjax_ignore"><h3>{escape(table.title)}</h3>\n'
+        f'<div class="scroll" tabindex="0"><table><thead><tr>{head}</tr></thead><tbody>\n{body}\n</tbody></table></div>\n'
+        f"<figcaption>{escape(table.caption)}</figcaption></figure>\n"
+    )
+
+
+def _values(table: Table) -> list[list[Any]]:
+    """Header and rows for a spreadsheet: plain numbers, with each interval in a column of its own."""
+    columns: list[list[Any]] = []
+    for header, cells in zip(table.headers, zip(*table.rows, strict=True), strict=True):
+        columns.append([header, *(cell.number if cell.number is not None else None if cell.text == BLANK else cell.text for cell in cells)])
+        if any(cell.half_width is not None for cell in cells):
+            columns.append([f"{header} ±", *(cell.half_width for cell in cells)])
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def csv_text(table: Table) -> str:
+    """The caption is a last column, filled once, so that the file stays one rectangle."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):  # a spreadsheet would run these as formulas
+            return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+        return value if value is None else f"{value:.12g}"
+
+    captions = ["Caption", f"{table.title}. {table.caption}", *[None] * (len(table.rows) - 1)]
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows(map(cell, [*row, note]) for row, note in zip(_values(table), captions, strict=True))
+    return out.getvalue()
+
+
+def latex_text(text: str) -> str:
+    def sign(character: str) -> str:
+        plain = unicodedata.normalize("NFKD", character)[0].isascii()  # pdflatex sets Latin letters only
+        return _LATEX.get(character, character if plain else f"U+{ord(character):04X}")
+
+    return "".join(map(sign, " ".join(text.split())))
+
+
+def latex(table: Table) -> str:
+    long = [any(len(cell.text) > _LONG_TEXT for cell in column) for column in zip(*table.rows, strict=True)]
+    aligns = ["r" if numeric else "p{7cm}" if wide else "l" for numeric, wide in zip(table.numeric, long, strict=True)]
+    headers = [
+        rf"\shortstack[{'r' if align == 'r' else 'l'}]{{" + r"\\".join(map(latex_text, re.split(r" (?=\()", text))) + "}"
+        for text, align in zip(table.headers, aligns, strict=True)
+    ]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}"]
+    for at in range(0, len(table.rows), _LATEX_ROWS):
+        lines += [
+            r"\begin{table}[htbp]\centering",
+            rf"\caption{{{latex_text(table.title)}{' (continued)' if at else ''}}}\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{''.join(aligns)}}}\toprule",
+            " & ".join(headers) + r" \\ \midrule",
+            *(" & ".join(latex_text(cell.text) for cell in row) + r" \\" for row in table.rows[at : at + _LATEX_ROWS]),
+            r"\bottomrule\end{tabular}}",
+            rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {latex_text(table.caption)}}}",
+            r"\end{table}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def xlsx(table: Table) -> bytes:
+    import xlsxwriter
+
+    out = io.BytesIO()
+    with xlsxwriter.Workbook(out, {"in_memory": True, "strings_to_formulas": False, "strings_to_urls": False}) as book:
+        book.set_properties({"title": table.title, "created": datetime(2000, 1, 1)})  # equal tables give equal files
+        sheet, bold = book.add_worksheet("Table"), book.add_format({"bold": True})
+        for number, row in enumerate(_values(table)):
+            for column, value in enumerate(row):
+                if value is not None:
+                    write = sheet.write_string if isinstance(value, str) else sheet.write_number
+                    write(number, column, value, None if number else bold)
+        sheet.freeze_panes(1, 1)
+        sheet.autofit()
+        sheet.write_string(len(table.rows) + 2, 0, f"{table.title}. {table.caption}")
+    return out.getvalue()
+
+
+def save(table: Table, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    texts = {"md": markdown(table), "csv": csv_text(table), "tex": latex(table), "html": f'<meta charset="utf-8">\n{html(table)}'}
+    for suffix, text in texts.items():
+        (folder / f"{table.name}.{suffix}").write_bytes(text.encode())
+    (folder / f"{table.name}.xlsx").write_bytes(xlsx(table))
