@@ -29,7 +29,9 @@ def tpot(
 ) -> np.ndarray:
     """Time per token after the first token-bearing event. Unknown when all text came in one read."""
     span = _numbers(last_token) - _numbers(ttft)
-    steps = _numbers(tokens) - np.nan_to_num(_numbers(hidden_tokens)) - np.nan_to_num(_numbers(first_chunk_tokens), nan=1)
+    steps = (
+        _numbers(tokens) - np.nan_to_num(_numbers(hidden_tokens)) - np.nan_to_num(_numbers(first_chunk_tokens), nan=1)
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where((span > 0) & (steps > 0), span / steps, np.nan)
 
@@ -82,7 +84,12 @@ def littles_throughput(streams: float, tokens: float, latency: float) -> float:
 
 
 def within_limits(
-    limits: Limits, ok: ArrayLike, delay: ArrayLike, ttft: ArrayLike | None, per_token: ArrayLike, latency: ArrayLike | None
+    limits: Limits,
+    ok: ArrayLike,
+    delay: ArrayLike,
+    ttft: ArrayLike | None,
+    per_token: ArrayLike,
+    latency: ArrayLike | None,
 ) -> np.ndarray:
     """Whether each request met the limits, counted from its scheduled time. A failure is a miss."""
     met = np.asarray(ok, dtype=bool)
@@ -100,7 +107,9 @@ def cost(target: Target, input_tokens: float, output_tokens: float, seconds: flo
         return None
     if target.per_hour is not None:
         return target.per_hour * seconds / 3600
-    return (input_tokens * (target.price.input_per_mtok or 0) + output_tokens * (target.price.output_per_mtok or 0)) / 1e6
+    return (
+        input_tokens * (target.price.input_per_mtok or 0) + output_tokens * (target.price.output_per_mtok or 0)
+    ) / 1e6
 
 
 def energy_j(times: ArrayLike, power_w: ArrayLike, counter_j: ArrayLike, begin: float, end: float) -> float | None:

@@ -19,7 +19,16 @@ def difference(a: Figures, b: Figures) -> Figures | None:
         return None
     value, low, high, p_value = statistics.paired_difference(pairs.count("10"), pairs.count("01"), len(pairs))
     verdict = "cannot_tell" if p_value >= statistics.ALPHA else "better" if value > 0 else "worse"
-    return {"a": a["id"], "b": b["id"], "difference": value, "low": low, "high": high, "p_value": p_value, "verdict": verdict, "items": len(pairs)}
+    return {
+        "a": a["id"],
+        "b": b["id"],
+        "difference": value,
+        "low": low,
+        "high": high,
+        "p_value": p_value,
+        "verdict": verdict,
+        "items": len(pairs),
+    }
 
 
 def differences(points: list[Figures], settings: ReportSettings) -> list[Figures]:
@@ -36,14 +45,20 @@ def decisions(points: list[Figures], settings: ReportSettings) -> list[Figures]:
     """The smallest model within the latency limit, unless a larger one within it is shown to be better by the margin."""
     limit, rows = settings.latency_limit or DECISION_LATENCY_S, []
     for group in grouped(usable(graded(points)), lambda point: (point["family"], same_setting(point))).values():
-        fitting = by_size([point for point in group if (point.get("with_failures", point)["latency_p50_s"] or 1e9) <= limit])
+        fitting = by_size(
+            [point for point in group if (point.get("with_failures", point)["latency_p50_s"] or 1e9) <= limit]
+        )
         row = {"limit_s": limit, "smallest": None, "gain": None}
         if not fitting:
             rows.append(min(group, key=lambda point: point["latency_p50_s"]) | row)
             continue
         choice, gain = fitting[0], None
         for larger in fitting[1:]:
-            if (found := difference(larger, choice)) and found["verdict"] == "better" and found["low"] > settings.accuracy_margin:
+            if (
+                (found := difference(larger, choice))
+                and found["verdict"] == "better"
+                and found["low"] > settings.accuracy_margin
+            ):
                 gain, choice = found | {"over": choice["label"]}, larger
         rows.append(choice | row | {"smallest": fitting[0]["label"], "gain": gain})
     return rows
@@ -55,5 +70,7 @@ def smallest_at_bar(points: list[Figures], bar: float) -> list[Figures]:
     for group in grouped(usable(graded(points)), same_setting).values():
         passing = [point for point in group if point["accuracy_low"] >= bar]
         sized = by_size([point for point in passing if point["facts"].get("params_b")]) or by_size(passing)
-        rows.append((sized[0] if sized else max(group, key=lambda point: point["accuracy"])) | {"meets_bar": bool(sized)})
+        rows.append(
+            (sized[0] if sized else max(group, key=lambda point: point["accuracy"])) | {"meets_bar": bool(sized)}
+        )
     return rows

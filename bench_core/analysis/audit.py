@@ -20,19 +20,37 @@ def audit(path: Path, output_tokens: int | None, columns: dict[str, str]) -> dic
     for row in rows:
         if output_tokens:
             row.figures.setdefault("output_tokens", Figure(output_tokens, 0, ""))
-        if missing := [role for role in ("concurrency", "output_tokens", "latency", "throughput") if role not in row.figures]:
+        if missing := [
+            role for role in ("concurrency", "output_tokens", "latency", "throughput") if role not in row.figures
+        ]:
             hint = " (give --output-tokens)" if missing == ["output_tokens"] else ""
             unchecked.append({"line": row.line, "row": _name(row), "reason": f"no {', '.join(missing)}{hint}"})
         else:
             implied, fits = _little(row)
             ratio = row.figures["throughput"].value / implied
-            checked.append({"line": row.line, "row": _name(row), "implied_tok_s": implied, "ratio": ratio, "fits": fits})
+            checked.append(
+                {"line": row.line, "row": _name(row), "implied_tok_s": implied, "ratio": ratio, "fits": fits}
+            )
             if not fits:
-                cause = "Does it count input tokens too?" if ratio > 1 else "Was the load reached, or is it the speed of one stream?"
-                questions.append(_question("littles_law", [row], f"throughput is {ratio:.2f}× the {implied:,.1f} tokens/s that its latency implies. {cause}"))
+                cause = (
+                    "Does it count input tokens too?"
+                    if ratio > 1
+                    else "Was the load reached, or is it the speed of one stream?"
+                )
+                questions.append(
+                    _question(
+                        "littles_law",
+                        [row],
+                        f"throughput is {ratio:.2f}× the {implied:,.1f} tokens/s that its latency implies. {cause}",
+                    )
+                )
         ttft, latency = row.figures.get("ttft"), row.figures.get("latency")
         if ttft and latency and ttft.value - ttft.step / 2 > latency.value + latency.step / 2:
-            questions.append(_question("ttft_above_latency", [row], "the first token comes after the whole reply. Are the units right?"))
+            questions.append(
+                _question(
+                    "ttft_above_latency", [row], "the first token comes after the whole reply. Are the units right?"
+                )
+            )
     questions += [*_series(rows, "concurrency", "the load"), *_series(rows, "gpus", "the GPUs")]
     return {"columns": headers, "checked": checked, "unchecked": unchecked, "questions": questions}
 
@@ -55,7 +73,9 @@ def _little(row: Row) -> tuple[float, bool]:
     streams, tokens, latency = (row.figures[role] for role in ("concurrency", "output_tokens", "latency"))
     most, least = (metrics.littles_throughput(streams.value, tokens.value, seconds) for seconds in _bounds(latency))
     low, high = _bounds(row.figures["throughput"])
-    return metrics.littles_throughput(streams.value, tokens.value, latency.value), high >= FITS[0] * least and low <= FITS[1] * most
+    return metrics.littles_throughput(streams.value, tokens.value, latency.value), high >= FITS[
+        0
+    ] * least and low <= FITS[1] * most
 
 
 def _series(rows: list[Row], axis: str, what: str) -> Iterator[dict[str, Any]]:
@@ -63,7 +83,9 @@ def _series(rows: list[Row], axis: str, what: str) -> Iterator[dict[str, Any]]:
     series: dict[tuple[object, ...], list[Row]] = {}
     for row in rows:
         if axis in row.figures and "throughput" in row.figures:
-            others = [row.value(role) for role in ("concurrency", "gpus", "input_tokens", "output_tokens") if role != axis]
+            others = [
+                row.value(role) for role in ("concurrency", "gpus", "input_tokens", "output_tokens") if role != axis
+            ]
             series.setdefault((*(label.casefold() for label in row.labels), *others), []).append(row)
     for members in series.values():
         for a, b in pairwise(sorted(members, key=lambda row: row.figures[axis].value)):
@@ -76,3 +98,21 @@ def _series(rows: list[Row], axis: str, what: str) -> Iterator[dict[str, Any]]:
             elif grown > 1 and axis == "concurrency" and b_high / a_low < 1 - SERIES_MARGIN:  # more GPUs can be slower
                 message = f"throughput falls by {1 - gain:.0%} as the load rises ({step}). Did requests fail, or memory run out?"
                 yield _question("falls_with_load", [a, b], message, axis)
+
+
+def in_words(result: dict[str, Any]) -> str:
+    lines = ["Columns: " + "; ".join(f"{role} = {header}" for role, header in result["columns"].items())]
+    if checked := result["checked"]:
+        ratios = [row["ratio"] for row in checked]
+        lines.append(
+            f"Little's law: {sum(row['fits'] for row in checked)} of {len(checked)} rows fit, at {min(ratios):.2f} to "
+            f"{max(ratios):.2f} of streams × output tokens ÷ latency."
+        )
+    if result["unchecked"]:
+        lines.append(
+            f"Could not be checked against Little's law, which is not a pass: {len(result['unchecked'])} row(s)."
+        )
+        lines += [f"  line {row['line']}: {row['row']}: {row['reason']}" for row in result["unchecked"]]
+    lines.append(f"Questions: {len(result['questions']) or 'none'}")
+    lines += [f"  line {' and '.join(map(str, found['lines']))}: {found['message']}" for found in result["questions"]]
+    return "\n".join(lines)

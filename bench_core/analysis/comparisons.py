@@ -44,7 +44,9 @@ def confounders(a: Figures, b: Figures, varies: Iterable[str]) -> tuple[list[str
     meant = {name for factor in varies for name in (factor, *_FOLLOWS.get(factor, ()))}
     first, second = (point["facts"] | point["setup"] for point in (a, b))
     differing, unknown = [], []
-    both_on_cpu = all(p["facts"].get("engine") in ("llama-server", "llama-cpp-python") and not p["facts"].get("gpu") for p in (a, b))
+    both_on_cpu = all(
+        p["facts"].get("engine") in ("llama-server", "llama-cpp-python") and not p["facts"].get("gpu") for p in (a, b)
+    )
     for name in dict.fromkeys([*first, *second, *_MATTER]):
         ours, theirs = first.get(name), second.get(name)
         if name in meant or name in _NO_FACTORS:
@@ -65,7 +67,15 @@ def compare(a: Figures, b: Figures, metric: str, margin: float) -> Figures | Non
     if not a.get(metric) or not b.get(metric):
         return None
     ratio, values = a[metric] / b[metric], [point["repeat_values"][metric] for point in (a, b)]
-    result = {"a": a["id"], "b": b["id"], "metric": metric, "ratio": ratio, "low": None, "high": None, "verdict": "cannot_tell"}
+    result = {
+        "a": a["id"],
+        "b": b["id"],
+        "metric": metric,
+        "ratio": ratio,
+        "low": None,
+        "high": None,
+        "verdict": "cannot_tell",
+    }
     result |= {"p_value": None, "repeats_needed": None, "reason": None}
     if apart := [name for name in _NEVER_POOLED if a["setup"][name] != b["setup"][name]]:
         return result | {"reason": f"different {apart[0]}"}
@@ -76,7 +86,13 @@ def compare(a: Figures, b: Figures, metric: str, margin: float) -> Figures | Non
     low, high = test.interval(ratio)
     verdict = statistics.verdict(low, high, margin, METRICS[metric])
     needed = test.repeats_needed(ratio, margin, min(map(len, values))) if verdict == "cannot_tell" else None
-    return result | {"low": low, "high": high, "verdict": verdict, "p_value": test.p_value(ratio), "repeats_needed": needed}
+    return result | {
+        "low": low,
+        "high": high,
+        "verdict": verdict,
+        "p_value": test.p_value(ratio),
+        "repeats_needed": needed,
+    }
 
 
 def baselines(points: list[Figures], settings: ReportSettings) -> list[tuple[Figures, Figures]]:

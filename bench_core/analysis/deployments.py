@@ -55,7 +55,11 @@ def ratios(points: list[Figures], fact: str, margin: float) -> list[Figures]:
                     flips_from = leader[1] if winner and leader and leader[0] != winner else None
                     leader = (winner, point["concurrency"]) if winner else leader
                     other = at_load[point["concurrency"]]
-                    extra = {"level": point["facts"][fact], "base_level": other["facts"][fact], "flips_from": flips_from}
+                    extra = {
+                        "level": point["facts"][fact],
+                        "base_level": other["facts"][fact],
+                        "flips_from": flips_from,
+                    }
                     rows.append(result | extra | {"confounders": confounders(point, other, [fact])[0]})
     return rows
 
@@ -74,7 +78,9 @@ def gpu_scaling(points: list[Figures], margin: float) -> list[Figures]:
             fewer = [other for other in group if other["facts"]["gpus"] < point["facts"]["gpus"]]
             faster = [o["facts"]["gpus"] for o in fewer if _decided(compare(point, o, RATE, margin), margin) == "worse"]
             efficiency = point["throughput_per_gpu_tok_s"] / fewest["throughput_per_gpu_tok_s"]
-            rows.append(point | {"efficiency": efficiency, "is_best": point is best, "slower_than": max(faster, default=None)})
+            rows.append(
+                point | {"efficiency": efficiency, "is_best": point is best, "slower_than": max(faster, default=None)}
+            )
     return rows
 
 
@@ -85,12 +91,19 @@ def stream_scaling(points: list[Figures]) -> list[Figures]:
         base, queueing = sweep[0], False
         for point in sweep[1:]:
             gain = point[RATE] / base[RATE]
-            starts = not queueing and bool(base["ttft_p50_s"]) and (point["ttft_p50_s"] or 0) > QUEUEING_FACTOR * base["ttft_p50_s"]
+            starts = (
+                not queueing
+                and bool(base["ttft_p50_s"])
+                and (point["ttft_p50_s"] or 0) > QUEUEING_FACTOR * base["ttft_p50_s"]
+            )
             queueing |= starts
             rows.append(
                 point
                 | {"base_concurrency": base["concurrency"], "gain": gain, "queueing_starts": starts}
-                | {"efficiency": gain * base["concurrency"] / point["concurrency"], "wait": point["latency_p50_s"] / base["latency_p50_s"]}
+                | {
+                    "efficiency": gain * base["concurrency"] / point["concurrency"],
+                    "wait": point["latency_p50_s"] / base["latency_p50_s"],
+                }
             )
     return rows
 
@@ -111,7 +124,9 @@ def _within(point: Figures, name: str, limit: float | None, rank: int) -> bool |
 def ceilings(points: list[Figures], settings: ReportSettings) -> list[Figures]:
     """The most streams within the latency limit, below the first load that misses it."""
     rows = []
-    for sweep in sweeps([p for p in speed_points(points) if p["verdict"] != "skipped"]) if settings.latency_limit else ():
+    for sweep in (
+        sweeps([p for p in speed_points(points) if p["verdict"] != "skipped"]) if settings.latency_limit else ()
+    ):
         within = [_within(point, "latency", settings.latency_limit, settings.percentile) for point in sweep]
         stop = next((n for n, ok in enumerate(within) if not ok), len(sweep))
         rows.append(
@@ -159,12 +174,17 @@ def capacity(points: list[Figures]) -> list[Figures]:
     """The highest rate that met its limits below the first that missed them."""
     judged = [point for point in points if point["notebook"] == "capacity" and point["has_limits"]]
     rows = []
-    for group in grouped(judged, lambda p: (p["family"], p["scenario"], p["label"], re.sub(r"-?(rate|x)[\d.e+-]+$", "", p["setting"]))).values():
+    for group in grouped(
+        judged, lambda p: (p["family"], p["scenario"], p["label"], re.sub(r"-?(rate|x)[\d.e+-]+$", "", p["setting"]))
+    ).values():
         tried = sorted((point for point in group if point.get("offered_rps")), key=lambda point: point["offered_rps"])
         stop = next((n for n, point in enumerate(tried) if not point["limits_met"]), len(tried))
         best = next(reversed(usable(tried[:stop])), None)
         rows.append(
-            {name: group[0][name] for name in ("family", "scenario", "target", "label", "input_tokens", "output_tokens")}
+            {
+                name: group[0][name]
+                for name in ("family", "scenario", "target", "label", "input_tokens", "output_tokens")
+            }
             | {"max_rate_rps": best and best["offered_rps"], "goodput_rps": best and best["goodput_rps"]}
             | {"missed_rate_rps": tried[stop]["offered_rps"] if stop < len(tried) else None}
             | {"point": (best or group[0])["id"], "steps": len(tried)}

@@ -88,13 +88,17 @@ class Part:
         self.digests: dict[str, Any] = {"log": sha256_of(path / journal.LOG) if self.entries else None}
         self.samples = _frame(self._read("telemetry"))
         rows = _frame(self._read("requests"))
-        rows["tpot_s"] = metrics.tpot(rows.ttft_s, rows.last_token_s, rows.output_tokens, rows.first_chunk_tokens, rows.hidden_tokens)
+        rows["tpot_s"] = metrics.tpot(
+            rows.ttft_s, rows.last_token_s, rows.output_tokens, rows.first_chunk_tokens, rows.hidden_tokens
+        )
         rows["end_s"] = rows.sent_s + rows.latency_s.where(rows.status == "ok", rows.ended_s)
         rows["phase"] = rows.phase.cat.set_categories(["probe", "warmup", "measured", "superseded"])
         # A block that was measured again counts once, and its parts are never joined.
         for (point, number), block in self.blocks.items():
             if block.attempt > 1:
-                rows.loc[(rows.point == point) & (rows.block == number) & (rows.attempt < block.attempt), "phase"] = "superseded"
+                rows.loc[(rows.point == point) & (rows.block == number) & (rows.attempt < block.attempt), "phase"] = (
+                    "superseded"
+                )
         self.requests = rows
         pa.default_memory_pool().release_unused()
 

@@ -24,7 +24,9 @@ def stated_and_seen(item: Evidence) -> dict[str, Any]:
         "gpu": " + ".join(dict.fromkeys(names)) or None,
         "gpus": len(names) or None,
         "weights_gb": pin["bytes"] / 1e9 if "bytes" in pin else None,
-        "speculative": False if is_llama and not any(word in " ".join(target.args) for word in ("draft", "spec", "-md")) else None,
+        "speculative": False
+        if is_llama and not any(word in " ".join(target.args) for word in ("draft", "spec", "-md"))
+        else None,
     }
     facts = {name: value for name, value in seen.items() if value is not None}
     return facts | {name: None if str(value).lower() == "unknown" else value for name, value in target.facts.items()}
@@ -36,7 +38,11 @@ def setup(item: Evidence) -> dict[str, Any]:
     cpu = manifest.provenance.get("cpu", {})
     machine = f"{cpu['model']}, {cpu['cores']} cores" if cpu else None
     is_llama = target.engine in LLAMA_ENGINES
-    inputs = [digest for name, digest in manifest.plan.inputs.items() if name.rpartition(".")[0] == scenario.name and not name.endswith(".notebook")]
+    inputs = [
+        digest
+        for name, digest in manifest.plan.inputs.items()
+        if name.rpartition(".")[0] == scenario.name and not name.endswith(".notebook")
+    ]
     settings = {
         "method version": manifest.method,
         "timing level": "engine" if target.engine == "llama-cpp-python" else "HTTP",
@@ -58,4 +64,7 @@ def setup(item: Evidence) -> dict[str, Any]:
         "prompts": [item.study.seed, *inputs],
         "cache": getattr(scenario, "cache", None),
     }
-    return {name: json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value for name, value in settings.items()}
+    return {
+        name: json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
+        for name, value in settings.items()
+    }

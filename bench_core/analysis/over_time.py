@@ -36,7 +36,9 @@ def sustained(item: Evidence, figures: Figures) -> Figures:
     result = {"duration_s": finish - begin, "windows": windows, "interval_over": "time windows"}
     result |= {"rounds": figures["repeats"] if item.point.load == "rounds" else None}
     result |= speed.intervals_from(values, figures)
-    result |= speed.interval("throughput_tok_s", figures["throughput_tok_s"], statistics.t_half_width(values["throughput_tok_s"]))
+    result |= speed.interval(
+        "throughput_tok_s", figures["throughput_tok_s"], statistics.t_half_width(values["throughput_tok_s"])
+    )
     drift = statistics.drift(values["throughput_tok_s"], item.study.thresholds.drift)
     if drift is None:
         return result | {"drift_verdict": "too short to tell"}
@@ -44,7 +46,9 @@ def sustained(item: Evidence, figures: Figures) -> Figures:
     result |= {"drift_verdict": verdict, "drift": drift.trend, "drift_per_hour": drift.trend * 3600 / (end - begin)}
     if drift.step is not None:
         edges = np.linspace(begin, end, 10 * count + 1)
-        fine = [metrics.accrued(carried.sent_s, carried.end_s, carried.output_tokens, *span) for span in pairwise(edges)]
+        fine = [
+            metrics.accrued(carried.sent_s, carried.end_s, carried.output_tokens, *span) for span in pairwise(edges)
+        ]
         result |= {"step": drift.step, "step_at_s": edges[statistics.change_point(np.array(fine))] - begin}
     return result
 
@@ -61,7 +65,9 @@ def steadiness(item: Evidence) -> Figures:
             figures["slow_start"] = max(first / rest.median(), figures.get("slow_start", 0))
     count = min(len(ok) // wave, WINDOWS)
     if count >= statistics.MIN_WINDOWS:
-        drift = statistics.drift([np.median(part) for part in np.array_split(ok.latency_s.to_numpy(), count)], limits.drift)
+        drift = statistics.drift(
+            [np.median(part) for part in np.array_split(ok.latency_s.to_numpy(), count)], limits.drift
+        )
         if drift and drift.is_real:
             figures["latency_trend"] = drift.step or drift.trend
     return figures

@@ -23,7 +23,16 @@ ROLES = {
     "gpus": r"^(n|no|num|number)? ?(of )?gpus$|^gpu ?count$|^(n|num) ?gpu$|^tp$",
 }
 CHECKED = tuple(role for role in ROLES if role != "other")
-_SECONDS = {"ms": 1e-3, "msec": 1e-3, "millisecond": 1e-3, "s": 1.0, "sec": 1.0, "second": 1.0, "min": 60.0, "minute": 60.0}
+_SECONDS = {
+    "ms": 1e-3,
+    "msec": 1e-3,
+    "millisecond": 1e-3,
+    "s": 1.0,
+    "sec": 1.0,
+    "second": 1.0,
+    "min": 60.0,
+    "minute": 60.0,
+}
 _COUNTS = ("output_tokens", "input_tokens", "concurrency", "gpus")
 
 
@@ -73,7 +82,9 @@ def read_published(path: Path, named: dict[str, str]) -> tuple[list[Row], dict[s
         mark = numbers.decimal_mark(cells[at] for _, cells in table.rows) or shared_mark
         for row, (line, cells) in zip(rows, table.rows, strict=True):
             try:
-                if figure := _figure(role, cells[at], mark, units.get(role) or _header_unit(table.header[at]), table, at):
+                if figure := _figure(
+                    role, cells[at], mark, units.get(role) or _header_unit(table.header[at]), table, at
+                ):
                     row.figures[role] = figure
             except ValueError as error:
                 raise BadInput(f"{path.name}:{line}: {table.header[at]}: {error}.") from None
@@ -86,7 +97,13 @@ def _label(cell: Any) -> str:
 
 def _is_label(table: tabular.Rows, at: int, name: str) -> bool:
     """A column of names or settings. A result, a remark or a row number would split every series."""
-    if role_of(name) or not _words(name) or re.search(r"note|comment|remark|verdict|finding|caption|^(id|no|row|index|unnamed.*)$|respon|failed", _words(name)):
+    if (
+        role_of(name)
+        or not _words(name)
+        or re.search(
+            r"note|comment|remark|verdict|finding|caption|^(id|no|row|index|unnamed.*)$|respon|failed", _words(name)
+        )
+    ):
         return False
     cells = [_label(cells[at]) for _, cells in table.rows]
     is_numeric = all(re.fullmatch(r"[~\d.,% ]*", cell) for cell in cells)
@@ -100,7 +117,11 @@ def _columns(table: tabular.Rows, named: dict[str, str]) -> dict[str, int]:
             raise BadInput(f"--column: {table.file} has no column '{name}'. It has: {', '.join(table.header)}.")
         columns[role] = at
     for role in (role for role in CHECKED if role not in named):
-        found = [at for at, name in enumerate(table.header) if role_of(name) == role and at not in columns.values() and "±" not in name]
+        found = [
+            at
+            for at, name in enumerate(table.header)
+            if role_of(name) == role and at not in columns.values() and "±" not in name
+        ]
         found = [at for at in found if re.search(r"mean|av(g|erage)|output", _words(table.header[at]))] or found
         if len(found) > 1 and role != "ttft":
             names = " and ".join(f"'{table.header[at]}'" for at in found)

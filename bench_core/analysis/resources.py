@@ -58,7 +58,10 @@ def _gpu_samples(samples: pd.DataFrame) -> pd.DataFrame:
 
 
 def _joules(gpus: pd.DataFrame, window: Window) -> float | None:
-    each = [metrics.energy_j(gpu.time_s, gpu.power_w, gpu.energy_j, *window) for _, gpu in gpus.groupby("device", observed=True)]
+    each = [
+        metrics.energy_j(gpu.time_s, gpu.power_w, gpu.energy_j, *window)
+        for _, gpu in gpus.groupby("device", observed=True)
+    ]
     return sum(filter(None, each)) if each and None not in each else None
 
 
@@ -83,7 +86,11 @@ def _hours(gpus: pd.DataFrame, window: Window) -> list[Figures]:
 def _acceptance(samples: pd.DataFrame, windows: list[Window]) -> float | None:
     counters = samples.loc[samples.drafted_tokens.notna(), ["time_s", "drafted_tokens", "accepted_tokens"]]
     gained = pd.concat([counters[counters.time_s.between(*window)].diff() for window in windows]).clip(lower=0).sum()
-    return ratio(gained.accepted_tokens, gained.drafted_tokens) if gained.drafted_tokens else mean(samples.acceptance_ratio)
+    return (
+        ratio(gained.accepted_tokens, gained.drafted_tokens)
+        if gained.drafted_tokens
+        else mean(samples.acceptance_ratio)
+    )
 
 
 def thermal_verdict(gpus: pd.DataFrame, limits: Thresholds) -> str:

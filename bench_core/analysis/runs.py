@@ -30,17 +30,17 @@ class Run:
     study: Study
     parts: dict[str, Part]
     points: list[Figures]
-    is_whole: bool  # False where only one family × scenario was read
+    is_whole: bool  # False where only some of its families × scenarios were read
 
 
-def read_run(path: Path, only_part: str | None = None) -> Run:
+def read_run(path: Path, only_parts: list[str] | None = None) -> Run:
     manifest = folder.read_manifest(path)
     folder.settle(manifest, path)
-    run = Run(path, manifest, folder.pinned_study(manifest, path), {}, [], only_part is None)
+    run = Run(path, manifest, folder.pinned_study(manifest, path), {}, [], only_parts is None)
     planned: dict[str, list[Any]] = {}
     for point in manifest.plan.points:
         planned.setdefault(folder.part_name(point.family, point.scenario), []).append(point)
-    for name in planned if only_part is None else [only_part]:
+    for name in only_parts or planned:
         part = run.parts[name] = Part(path / name)
         run.points += map(summarise, part.evidence(planned[name], manifest, run.study))
     return run
@@ -55,7 +55,9 @@ class Runs:
         self.varies = {family.name: family.varies for run in reversed(sources) for family in run.study.families}
         targets = {target.name for run in sources for target in run.study.targets()}
         if settings.baseline not in (None, *targets, *(run.study.report.baseline for run in sources)):
-            raise BadInput(f"report.baseline: there is no target '{settings.baseline}'; {suggest(settings.baseline, targets)}")
+            raise BadInput(
+                f"report.baseline: there is no target '{settings.baseline}'; {suggest(settings.baseline, targets)}"
+            )
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -68,7 +70,11 @@ class Runs:
                 "comparisons": comparisons.against_baseline(self.entries, self.settings, self.varies),
                 "accuracy_differences": accuracy.differences(self.entries, self.settings),
                 "capacity": deployments.capacity(self.entries),
-                "records": {f"{run.manifest.id}/{name}": part.digests for run in self.sources for name, part in run.parts.items()},
+                "records": {
+                    f"{run.manifest.id}/{name}": part.digests
+                    for run in self.sources
+                    for name, part in run.parts.items()
+                },
             }
         )
 
@@ -88,7 +94,11 @@ class Runs:
 
     @cached_property
     def findings(self) -> pd.DataFrame:
-        rows = [{"point": point["id"], "label": point["label"]} | found for point in self.entries for found in point["findings"]]
+        rows = [
+            {"point": point["id"], "label": point["label"]} | found
+            for point in self.entries
+            for found in point["findings"]
+        ]
         return pd.DataFrame(rows, columns=["point", "label", "code", "severity", "message"])
 
     @cached_property
@@ -106,8 +116,12 @@ class Runs:
                 extra = {key: pd.Categorical([value]).repeat(len(rows)) for key, value in constants.items()}
                 extra["label"] = rows.target.map({point["target"]: point["label"] for point in own}).astype("category")
                 if table == "requests":
-                    extra["point"] = rows.point.cat.rename_categories({point["planned_id"]: point["id"] for point in own})
-                    extra["concurrency"] = extra["point"].map({point["id"]: point["concurrency"] for point in own}).astype("Int32")
+                    extra["point"] = rows.point.cat.rename_categories(
+                        {point["planned_id"]: point["id"] for point in own}
+                    )
+                    extra["concurrency"] = (
+                        extra["point"].map({point["id"]: point["concurrency"] for point in own}).astype("Int32")
+                    )
                 frames.append(rows.assign(**extra))
         filled = [frame for frame in frames if len(frame)] or frames[:1]
         return filled[0] if len(filled) == 1 else pd.concat(filled, ignore_index=True)
@@ -148,7 +162,9 @@ def latest_run() -> Path:
     found = [file.parent for file in bases[0].glob(f"*/*/{folder.MANIFEST}")]
     found = found or [base / "example" for base in bases if (base / "example").is_dir()]
     if not found:
-        raise BadInput("there is no run under outputs/ yet. Make one with `benchbook run demo`, or set `run` to a run folder.")
+        raise BadInput(
+            "there is no run under outputs/ yet. Make one with `benchbook run demo`, or set `run` to a run folder."
+        )
     return max(found, key=lambda path: path.name)
 
 
@@ -157,5 +173,7 @@ def load_runs(*paths: str | os.PathLike[str] | list[str] | None, **report: Any) 
     given = [Path(path).expanduser() for item in paths if item for path in (item if isinstance(item, list) else [item])]
     sources = {(run := read_run(path)).manifest.id: run for path in given or [latest_run()]}
     ordered = sorted(sources.values(), key=lambda run: run.manifest.started_unix_s)
-    settings = ordered[0].study.report.model_dump(mode="json") | {key: value for key, value in report.items() if value is not None}
+    settings = ordered[0].study.report.model_dump(mode="json") | {
+        key: value for key, value in report.items() if value is not None
+    }
     return Runs(ordered, loader.validate(ReportSettings, settings, Document(None, Path.cwd(), {(): "report"}), ()))

@@ -36,9 +36,16 @@ def times(item: Evidence) -> Figures:
         figures |= {f"{name}_p{rank}_s": metrics.percentile(ok[f"{name}_s"], rank) for rank in (50, 95, 99)}
     if len(ok) < len(item.measured):  # for judging limits, where a failure is a miss
         misses = np.full(len(item.measured) - len(ok), _NEVER_S)
-        ranked = {f"{name}_p{rank}_s": metrics.percentile([*ok[f"{name}_s"], *misses], rank) for name in ("ttft", "latency") for rank in (50, 95, 99)}
+        ranked = {
+            f"{name}_p{rank}_s": metrics.percentile([*ok[f"{name}_s"], *misses], rank)
+            for name in ("ttft", "latency")
+            for rank in (50, 95, 99)
+        }
         figures["with_failures"] = {name: value if (value or 0) < 1e6 else None for name, value in ranked.items()}
-    prefill_s, steps = ok.engine_prefill_s.fillna(ok.ttft_s if item.point.concurrency == 1 else np.nan), ok.output_tokens - 1
+    prefill_s, steps = (
+        ok.engine_prefill_s.fillna(ok.ttft_s if item.point.concurrency == 1 else np.nan),
+        ok.output_tokens - 1,
+    )
     medians = {
         "first_chunk_p50_s": ok.first_chunk_s,
         "connect_p50_s": item.rows.connect_s,
@@ -76,7 +83,9 @@ def counts(item: Evidence) -> Figures:
         "reasoning_tokens_mean": mean(ok.reasoning_tokens),
         "hidden_tokens_mean": mean(ok.hidden_tokens.fillna(0)) if ok.reasoning_tokens.notna().any() else None,
         "visible_tokens_mean": mean(ok.output_tokens - ok.hidden_tokens.fillna(0)),
-        "limit_covers_reasoning": bool((ok.output_tokens <= ok.output_tokens_asked + 2).all()) if ok.reasoning_tokens.any() else None,
+        "limit_covers_reasoning": bool((ok.output_tokens <= ok.output_tokens_asked + 2).all())
+        if ok.reasoning_tokens.any()
+        else None,
         "token_sources": sorted(ok.token_source.dropna().unique()),
         "served_by": sorted(ok.served_by.dropna().unique())[:10],
     }
@@ -97,7 +106,15 @@ def _steady(item: Evidence, block: int, begin: float, end: float) -> float:
 def throughput(item: Evidence, figures: Figures) -> Figures:
     """Throughput on the basis that fits the load, and each repeat's value of every compared figure."""
     is_sustained = isinstance(item.scenario, Sustained)
-    basis = "wall" if is_sustained else "active" if item.point.load == "rounds" else "steady" if item.steady_windows else "wall"
+    basis = (
+        "wall"
+        if is_sustained
+        else "active"
+        if item.point.load == "rounds"
+        else "steady"
+        if item.steady_windows
+        else "wall"
+    )
     rows = item.measured[["repeat", "block", "sent_s", "end_s"]].assign(tokens=item.ok.output_tokens)
     tokens, seconds = [], []
     for number, part in rows.groupby("block" if is_sustained else "repeat"):
@@ -115,7 +132,9 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
     result = {
         "throughput_tok_s": rate,
         "throughput_basis": basis,
-        "active_throughput_tok_s": ratio(rows.tokens.sum(), metrics.union_s(rows.sent_s, rows.end_s)) if has_tokens else None,
+        "active_throughput_tok_s": ratio(rows.tokens.sum(), metrics.union_s(rows.sent_s, rows.end_s))
+        if has_tokens
+        else None,
         "repeats": int(rows.repeat.nunique()),
         "interval_over": "rounds within one server start" if basis == "active" else "repeats",
     }
@@ -130,7 +149,9 @@ def intervals_from(values: dict[str, list[float]], figures: Figures) -> Figures:
     result: Figures = {"repeat_values": values}
     for name in MEDIANS:
         result |= interval(name, figures[name], statistics.t_half_width(values[name]))
-    return result | interval("decode_tok_s", figures["decode_tok_s"], statistics.t_half_width([1 / v for v in values["tpot_p50_s"]]))
+    return result | interval(
+        "decode_tok_s", figures["decode_tok_s"], statistics.t_half_width([1 / v for v in values["tpot_p50_s"]])
+    )
 
 
 def load(item: Evidence) -> Figures:
@@ -138,7 +159,9 @@ def load(item: Evidence) -> Figures:
     rows, point = item.measured[["repeat", "sent_s", "end_s", "ttft_s", "scheduled_s", "status"]], item.point
     health = [worker for block in item.blocks for worker in block.workers]
     figures: Figures = {
-        f"client_{name}": max((value for worker in health if (value := getattr(worker, name)) is not None), default=None)
+        f"client_{name}": max(
+            (value for worker in health if (value := getattr(worker, name)) is not None), default=None
+        )
         for name in ("lag_p99_s", "lag_max_s", "cpu_share", "clock_error_s")
     }
     if rows.empty:
@@ -160,7 +183,11 @@ def load(item: Evidence) -> Figures:
 def _rounds(rows: pd.DataFrame, streams: int) -> Figures:
     rounds, ok = rows.groupby("repeat"), rows[rows.status == "ok"]
     last_send = rounds.sent_s.transform("max")
-    ends = ok.assign(first_s=ok.sent_s + ok.ttft_s).groupby("repeat").agg(first_s=("first_s", "max"), end_s=("end_s", "min"))
+    ends = (
+        ok.assign(first_s=ok.sent_s + ok.ttft_s)
+        .groupby("repeat")
+        .agg(first_s=("first_s", "max"), end_s=("end_s", "min"))
+    )
     common = metrics.common_interval_s(ends.first_s, ends.end_s)
     common = common[~np.isnan(common)]
     return {
@@ -190,7 +217,11 @@ def _open_loop(item: Evidence) -> Figures:
     if isinstance(scenario, Capacity) and scenario.slo:
         met = metrics.within_limits(scenario.slo, ok, delay, rows.ttft_s, rows.tpot_s, rows.latency_s)
         attained = float(met.mean())
-        figures |= {"attainment": attained, "limits_met": attained >= scenario.slo.attainment, "goodput_rps": offered and offered * attained}
+        figures |= {
+            "attainment": attained,
+            "limits_met": attained >= scenario.slo.attainment,
+            "goodput_rps": offered and offered * attained,
+        }
     return figures
 
 

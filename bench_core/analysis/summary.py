@@ -15,7 +15,9 @@ from bench_core.study.scenarios import Sustained
 
 def summarise(item: Evidence) -> Figures:
     point, manifest = item.point, item.manifest
-    planned = {name: value for name, value in structs.asdict(point).items() if name not in ("blocks", "warmup", "requests")}
+    planned = {
+        name: value for name, value in structs.asdict(point).items() if name not in ("blocks", "warmup", "requests")
+    }
     figures = planned | {
         "notebook": item.scenario.notebook,
         "run": manifest.id,
@@ -25,7 +27,9 @@ def summarise(item: Evidence) -> Figures:
         "has_limits": getattr(item.scenario, "slo", None) is not None,
         "facts": facts.stated_and_seen(item),
         "setup": facts.setup(item),
-        "round_trip_s": None if item.target.engine or item.preflight.get("proxied") else item.preflight.get("round_trip_s"),
+        "round_trip_s": None
+        if item.target.engine or item.preflight.get("proxied")
+        else item.preflight.get("round_trip_s"),
     }
     figures |= speed.counts(item) | speed.times(item) | speed.load(item)
     figures |= speed.throughput(item, figures)

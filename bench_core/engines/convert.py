@@ -30,7 +30,9 @@ def convert(repo: str, folder: Path, output: Path, kind: str) -> None:
         import llama_cpp
         import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
     except ImportError:
-        raise BadInput("the demo's models need the `local` extra: run `pip install '.[local]'` in benchbook's folder.") from None
+        raise BadInput(
+            "the demo's models need the `local` extra: run `pip install '.[local]'` in benchbook's folder."
+        ) from None
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
         made = full = Path(scratch, "full.gguf")
@@ -69,7 +71,9 @@ def _write_f16(repo: str, folder: Path, output: Path) -> None:
         if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbouring pairs; the original, two halves
             weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
         weights = weights.astype("float32")
-        writer.add_tensor(names.get_name(name, (".weight",)), weights.astype("float16") if weights.ndim > 1 else weights)
+        writer.add_tensor(
+            names.get_name(name, (".weight",)), weights.astype("float16") if weights.ndim > 1 else weights
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -86,7 +90,9 @@ def _add_tokenizer(writer: Any, config: dict[str, Any], tokenizer: dict[str, Any
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
-    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]])
+    writer.add_token_merges(
+        [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
+    )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_unk_token_id(vocabulary[chat["unk_token"]])

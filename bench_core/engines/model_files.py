@@ -46,7 +46,9 @@ def _hub(repo: str) -> Iterator[Any]:
     except errors.GatedRepoError:
         raise BadInput(f"{repo} is gated. Accept its terms on huggingface.co, then set HF_TOKEN.") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise BadInput(f"{repo} is no .gguf file and no repository that you can read. Check it, or set HF_TOKEN.") from None
+        raise BadInput(
+            f"{repo} is no .gguf file and no repository that you can read. Check it, or set HF_TOKEN."
+        ) from None
     except errors.RevisionNotFoundError:
         raise BadInput(f"{repo} has no such revision. Check `revision`.") from None
     except (OSError, errors.HTTPError, errors.EntryNotFoundError) as error:
@@ -68,10 +70,14 @@ def find(target: Target) -> Source:
         if repo in convert.MODELS:
             source = Source(repo, info.sha, list(convert.FILES), _converted(target, info.sha))
         else:
-            source = Source(repo, info.sha, choose_gguf(repo, [f.rfilename for f in info.siblings], target.quantization))
+            source = Source(
+                repo, info.sha, choose_gguf(repo, [f.rfilename for f in info.siblings], target.quantization)
+            )
         for name in source.files:
             if not isinstance(hub.try_to_load_from_cache(repo, name, revision=info.sha), str):
-                source.download_bytes += hub.get_hf_file_metadata(hub.hf_hub_url(repo, name, revision=info.sha)).size or 0
+                source.download_bytes += (
+                    hub.get_hf_file_metadata(hub.hf_hub_url(repo, name, revision=info.sha)).size or 0
+                )
     return source
 
 
@@ -113,19 +119,26 @@ def fetch(target: Target, source: Source | None) -> dict[str, Any]:
             note(f"converting {source.repo} to {convert.quantization(target)}, once.")
             convert.convert(source.repo, paths[0].parent, source.converted, convert.quantization(target))
     pin: dict[str, Any] = {"revision": source.revision} if source else {}
-    pin["file"] = (source.converted.name if source.converted else source.files[0]) if source else Path(str(target.model)).name
+    pin["file"] = (
+        (source.converted.name if source.converted else source.files[0]) if source else Path(str(target.model)).name
+    )
     first = path_of(target, pin)
     shards = sorted(file for file in first.parent.iterdir() if _SHARD.sub("", file.name) == _SHARD.sub("", first.name))
     with first.open("rb") as file:
         head = file.read(1 << 16)
     if not head.startswith(b"GGUF"):
-        raise BadInput(f"{first.name} is not a GGUF file. If it is small, it may be a Git LFS pointer; download the file.")
+        raise BadInput(
+            f"{first.name} is not a GGUF file. If it is small, it may be a Git LFS pointer; download the file."
+        )
     hashes = [_remembered_hash(shard) for shard in shards]
     pin["sha256"] = hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
     if target.sha256 not in (None, pin["sha256"]):
         raise BadInput(f"{first.name} has SHA-256 {pin['sha256']}, not the pinned {target.sha256}. It is another file.")
     context = re.search(rb"\.context_length\x04\0\0\0(.{4})", head, re.S)
-    return pin | {"bytes": sum(shard.stat().st_size for shard in shards), "context": context and struct.unpack("<I", context[1])[0]}
+    return pin | {
+        "bytes": sum(shard.stat().st_size for shard in shards),
+        "context": context and struct.unpack("<I", context[1])[0],
+    }
 
 
 def path_of(target: Target, pin: dict[str, Any]) -> Path:

@@ -78,7 +78,9 @@ class Generation:
         pace = (1 + settings.crowding * (engine.running - 1)) * engine.rng.lognormvariate(0, settings.jitter)
         pace *= 1 + settings.slowdown_per_hour * (now - engine.born) / 3600
         self.step = settings.tpot * pace
-        self.due = max(now, self.read_s) + (settings.ttft + settings.prefill_per_token * (self.input - self.cached)) * pace
+        self.due = (
+            max(now, self.read_s) + (settings.ttft + settings.prefill_per_token * (self.input - self.cached)) * pace
+        )
         self._schedule(-self.step)
 
     def _schedule(self, head_start: float = 0.0) -> None:

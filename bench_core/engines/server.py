@@ -128,7 +128,11 @@ class Server:
         with contextlib.suppress(psutil.Error):
             for process in psutil.Process(self.guard.pid).children(recursive=True):
                 for link in process.net_connections("tcp"):
-                    if link.status == "LISTEN" and link.laddr[1:] == (self.port,) and link.laddr[0] in ("0.0.0.0", "::"):
+                    if (
+                        link.status == "LISTEN"
+                        and link.laddr[1:] == (self.port,)
+                        and link.laddr[0] in ("0.0.0.0", "::")
+                    ):
                         return str(link.laddr[0])
         return None
 

@@ -19,7 +19,7 @@ from bench_core.study.model import Study
 
 MANIFEST, SUMMARY = "manifest.json", "summary.json"
 # Files that exist only while a run is alive. The reserve is given up to write a status on a full disk.
-LOCK, STOP, PROGRESS, RESERVE = ".lock", ".stop", ".progress", ".reserve"
+LIVE_FILES = LOCK, WORKER_LOCK, STOP, PROGRESS, RESERVE = ".lock", ".worker", ".stop", ".progress", ".reserve"
 
 
 class Plan(msgspec.Struct, kw_only=True):
@@ -40,7 +40,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     origin: str = "benchbook"
     started: str
     started_unix_s: float
-    finished: str | None = None
+    finished: str | None = None  # when measuring ended
     resumed: list[str] = []
     plan: Plan
     plan_sha256: str
@@ -130,7 +130,10 @@ def lock(folder: Path) -> FileLock:
     held = FileLock(folder / LOCK, thread_local=False)
     try:
         held.acquire(timeout=1)
+        with FileLock(folder / WORKER_LOCK).acquire(timeout=45):  # the worker of a killed run stops its engine first
+            pass
     except Timeout:
+        held.release()
         raise BadInput(f"{folder} is still running. Wait for it, or stop it first.") from None
     return held
 

@@ -25,7 +25,13 @@ def _timed(ttft: float | None, gaps: list[float], latency: float | None) -> Row:
     chunks = list(accumulate(gaps, initial=ttft)) if ttft is not None else []
     latency = latency if latency is not None else chunks[-1]
     last = None if ttft is None else latency
-    return {"ttft_s": ttft, "last_token_s": last, "latency_s": latency, "ended_s": latency, "chunks_us": [round(t * 1e6) for t in chunks]}
+    return {
+        "ttft_s": ttft,
+        "last_token_s": last,
+        "latency_s": latency,
+        "ended_s": latency,
+        "chunks_us": [round(t * 1e6) for t in chunks],
+    }
 
 
 def _aiperf(record: Row, zero_ns: int) -> Row:
@@ -48,26 +54,39 @@ def _aiperf(record: Row, zero_ns: int) -> Row:
     if about.get("was_cancelled"):
         return row | {"status": "cancelled"}
     if error := record.get("error"):
-        return row | {"status": "rate_limited" if error.get("code") == 429 else "http_error", "error": str(error.get("message"))[:400]}
+        return row | {
+            "status": "rate_limited" if error.get("code") == 429 else "http_error",
+            "error": str(error.get("message"))[:400],
+        }
     tokens = count("usage_completion_tokens")
-    return row | _timed(seconds("time_to_first_token"), seconds("inter_chunk_latency") or [], seconds("request_latency")) | {
-        "status": "ok",
-        "first_answer_s": seconds("time_to_first_output_token"),
-        "input_tokens": count("usage_prompt_tokens") or count("input_sequence_length"),
-        "output_tokens": tokens or count("output_sequence_length") or 0,
-        "token_source": "usage" if tokens else "tokenizer",
-    }
+    return (
+        row
+        | _timed(seconds("time_to_first_token"), seconds("inter_chunk_latency") or [], seconds("request_latency"))
+        | {
+            "status": "ok",
+            "first_answer_s": seconds("time_to_first_output_token"),
+            "input_tokens": count("usage_prompt_tokens") or count("input_sequence_length"),
+            "output_tokens": tokens or count("output_sequence_length") or 0,
+            "token_source": "usage" if tokens else "tokenizer",
+        }
+    )
 
 
 def _vllm(result: Row) -> Iterator[Row]:
     if "start_times" not in result:
-        raise BadInput("this vLLM result has no per-request start_times. Run a recent `vllm bench serve` with --save-detailed.")
+        raise BadInput(
+            "this vLLM result has no per-request start_times. Run a recent `vllm bench serve` with --save-detailed."
+        )
     zero, latencies = min(result["start_times"]), result.get("latencies") or [None] * len(result["ttfts"])
     columns = (result[name] for name in ("start_times", "ttfts", "itls", "input_lens", "output_lens", "errors"))
     for sent, ttft, gaps, input_tokens, output_tokens, error, latency in zip(*columns, latencies, strict=True):
         row = {"sent_s": sent - zero, "phase": "measured"}
         if error or not output_tokens:
-            yield row | {"status": "http_error" if error else "empty", "error": str(error)[-400:], "ended_s": latency or 0.0}
+            yield row | {
+                "status": "http_error" if error else "empty",
+                "error": str(error)[-400:],
+                "ended_s": latency or 0.0,
+            }
         else:  # vLLM's "TTFT" ends at the first chunk of any kind, which its own server sends with the first token
             counts = {"input_tokens": input_tokens, "output_tokens": output_tokens, "token_source": "usage"}
             yield row | _timed(ttft, gaps, latency) | counts | {"status": "ok", "first_chunk_s": ttft}
@@ -88,8 +107,12 @@ def _read(path: Path) -> tuple[str, list[Row], Row]:
                 raise BadInput(f"{path.name}:{values[1][0]}: a second result starts here. Import one at a time.")
             return "vllm bench serve", list(_vllm(first)), first
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise BadInput(f"{path.name}:{line}: this record is not as that tool writes it ({type(error).__name__}: {error}).") from None
-    raise BadInput(f"{path.name}: not AIPerf's profile_export.jsonl, nor the JSON of `vllm bench serve --save-detailed`.")
+        raise BadInput(
+            f"{path.name}:{line}: this record is not as that tool writes it ({type(error).__name__}: {error})."
+        ) from None
+    raise BadInput(
+        f"{path.name}: not AIPerf's profile_export.jsonl, nor the JSON of `vllm bench serve --save-detailed`."
+    )
 
 
 def _started(about: Row, path: Path) -> float:
@@ -99,21 +122,37 @@ def _started(about: Row, path: Path) -> float:
         return path.stat().st_mtime
 
 
-def import_run(path: Path, out: Path, name: str | None) -> None:
-    """Writes the rows and the manifest. The status stays `running` until the caller has finished the folder."""
+def import_run(path: Path, out: Path, name: str | None) -> folder.Manifest:
+    """Writes the rows, and returns the manifest for the caller to finish the folder with."""
     origin, fields, about = _read(path)
     target = name or str(about.get("model_id") or path.stem)
     try:
         rows = [
-            msgspec.convert({"request": n, "point": "", "target": target, "attempt": 1, "block": 0, "repeat": 0, "worker": 0} | row, Request)
+            msgspec.convert(
+                {"request": n, "point": "", "target": target, "attempt": 1, "block": 0, "repeat": 0, "worker": 0} | row,
+                Request,
+            )
             for n, row in enumerate(fields)
         ]
         point = _point(target, rows, about)
         study = Study.model_validate(
             {
                 "name": "import",
-                "families": [{"name": point.family, "targets": [{"name": target, "url": "http://imported.invalid", "model": about.get("model_id")}]}],
-                "scenarios": [{"notebook": _SCENARIO, "name": _SCENARIO, "concurrency": point.concurrency, "repeats": 1, "stream": any(row.ttft_s for row in rows)}],
+                "families": [
+                    {
+                        "name": point.family,
+                        "targets": [{"name": target, "url": "http://imported.invalid", "model": about.get("model_id")}],
+                    }
+                ],
+                "scenarios": [
+                    {
+                        "notebook": _SCENARIO,
+                        "name": _SCENARIO,
+                        "concurrency": point.concurrency,
+                        "repeats": 1,
+                        "stream": any(row.ttft_s for row in rows),
+                    }
+                ],
             }
         )
     except (ValueError, msgspec.ValidationError) as error:
@@ -128,11 +167,10 @@ def import_run(path: Path, out: Path, name: str | None) -> None:
     store.seal(part)
     plan = folder.Plan(study=study.pinned(out), points=[point], inputs={f"{_SCENARIO}.import": sha256_of(path)})
     started = _started(about, path)
-    manifest = folder.Manifest(
+    return folder.Manifest(
         format=FORMAT, status="running", id=folder.new_id(), origin=origin, started=folder.timestamp(started),
-        started_unix_s=started, plan=plan, plan_sha256=provenance.plan_hash(plan), code=provenance.code_hashes(),
+        finished=folder.timestamp(), started_unix_s=started, plan=plan, plan_sha256=provenance.plan_hash(plan), code=provenance.code_hashes(),
     )  # fmt: skip
-    folder.write_json(out / folder.MANIFEST, manifest)
 
 
 def _point(target: str, rows: list[Request], about: Row) -> Point:
@@ -142,7 +180,10 @@ def _point(target: str, rows: list[Request], about: Row) -> Point:
         raise ValueError("it holds no measured request")
     edges = sorted(edge for row in measured for edge in ((row.sent_s, 1), (row.sent_s + (row.ended_s or 0), -1)))
     streams = max(1, *accumulate(step for _, step in edges))
-    sizes = [sorted(getattr(row, name) or 0 for row in measured)[len(measured) // 2] or None for name in ("input_tokens", "output_tokens")]
+    sizes = [
+        sorted(getattr(row, name) or 0 for row in measured)[len(measured) // 2] or None
+        for name in ("input_tokens", "output_tokens")
+    ]
     rate = about.get("request_rate")
     is_open = isinstance(rate, int | float) and rate < float("inf")
     setting = f"in{sizes[0]}-out{sizes[1]}-" + (f"rate{rate:g}" if is_open else f"c{streams}")

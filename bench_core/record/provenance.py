@@ -1,6 +1,7 @@
 """Where a run was made and with what. Nothing here names a person, a host or a path."""
 
 import hashlib
+import json
 import os
 import platform
 from importlib import metadata
@@ -10,7 +11,7 @@ from typing import Any
 import msgspec
 import psutil
 
-from bench_core.record.folder import Plan
+from bench_core.record.folder import MANIFEST, Plan
 
 _PACKAGE = Path(__file__).parent.parent
 _SIDES = {
@@ -26,6 +27,12 @@ _VECTOR_FEATURES = ("avx", "avx2", "fma", "f16c", "avx512f", "avx512_vnni", "amx
 
 def plan_hash(plan: Plan | dict[str, Any]) -> str:
     return hashlib.sha256(msgspec.json.encode(msgspec.to_builtins(plan), order="sorted")).hexdigest()
+
+
+def plan_is_intact(run: Path) -> bool:
+    """Judged on the plan as it stands in the file, so that a later version's new fields do not change its hash."""
+    stored = json.loads((run / MANIFEST).read_bytes())
+    return bool(plan_hash(stored["plan"]) == stored["plan_sha256"])
 
 
 def code_hashes() -> dict[str, str]:

@@ -74,7 +74,9 @@ def seal(part: Path) -> None:
         temporary = part / f".{table}.parquet"
         packing = {"use_dictionary": False, "column_encoding": {"chunks_us.list.element": "DELTA_BINARY_PACKED"}}
         try:
-            with pq.ParquetWriter(temporary, schema, compression="zstd", **(packing if table == "chunks" else {})) as out:
+            with pq.ParquetWriter(
+                temporary, schema, compression="zstd", **(packing if table == "chunks" else {})
+            ) as out:
                 for rows in batches(part, table):
                     out.write_table(rows)
             temporary.replace(path)

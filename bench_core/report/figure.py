@@ -14,7 +14,7 @@ import seaborn as sns
 from matplotlib import ticker
 from matplotlib.figure import Figure as Canvas
 
-from bench_core.report.columns import quantity
+from bench_core.report.columns import describe, quantity
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C00")
@@ -49,18 +49,6 @@ def split(data: pd.DataFrame, by: Sequence[str], labels: Sequence[str]) -> list[
         title = ", ".join(filter(None, (describe(key, part[key].iloc[0]) for key in varying)))
         panels.append((title, part.assign(label=part.label.astype(str))))
     return panels
-
-
-def describe(key: str, value: Any) -> str:
-    """One setting in words."""
-    if isinstance(value, dict):
-        return ", ".join(f"{name} {item}" for name, item in value.items()) or "default sampling"
-    if pd.isna(value):
-        return ""
-    number = f"{value:,g}" if isinstance(value, int | float) else str(value)
-    words = {"input_tokens": "{} in", "output_tokens": "{} out", "shared_tokens": "{} shared", "time_scale": "time × {}"}
-    words |= {"concurrency": "{} stream" + "s" * (value != 1), "rate_rps": "{} req/s"}
-    return words.get(key, "{}").format(number)
 
 
 class Drawing:
@@ -116,7 +104,9 @@ class Drawing:
         else:
             top = max(axis.get_data_interval()[1], 0) * 1.07 or 1
             getattr(ax, f"set_{axis.axis_name}lim")(0, top)
-            ticks = ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=key.startswith("requests")).tick_values(0, top * factor)
+            ticks = ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=key.startswith("requests")).tick_values(
+                0, top * factor
+            )
             axis.set_major_locator(ticker.FixedLocator(ticks / factor))
         axis.set_minor_locator(ticker.NullLocator())
         axis.set_major_formatter(lambda value, _: f"{round(value * factor, 9):,g}")

@@ -27,12 +27,18 @@ class Page:
         if self._out and (self._out / MANIFEST).exists() and read_manifest(self._out).files:
             self._out = None  # a finished run is never changed
         self._draft: list[str] = []
-        names = [(family.name, target.name) for run in runs.sources for family in run.study.families for target in family.targets]
+        names = [
+            (family.name, target.name)
+            for run in runs.sources
+            for family in run.study.families
+            for target in family.targets
+        ]
         # Targets that this page lacks keep their place, so that a target has one colour on all of a run's pages.
         labels = [
             label
             for key in dict.fromkeys(names)
-            for label in dict.fromkeys(p["label"] for p in runs.entries if (p["family"], p["target"]) == key) or [f"\0{key}"]
+            for label in dict.fromkeys(p["label"] for p in runs.entries if (p["family"], p["target"]) == key)
+            or [f"\0{key}"]
         ]
         self.palette = figure.palette(labels)
         figure.use_style()
@@ -50,9 +56,15 @@ class Page:
         requests, points = self._runs.requests, self.points
         keep = (requests.phase == "measured") & (requests.status == "ok") & requests.point.isin(points.id)
         groups = requests.point[keep].groupby(requests.point[keep], observed=True).groups
-        chosen = requests.loc[[at for index in groups.values() for at in index[:: -(-len(index) // MAX_RESPONSES_DRAWN)]]]
-        chosen = chosen.rename(columns={"input_tokens": "counted_input_tokens", "output_tokens": "counted_output_tokens"})
-        chosen = chosen.assign(id=chosen.point.astype(str), elapsed_s=chosen.sent_s - chosen.groupby("point").sent_s.transform("min"))
+        chosen = requests.loc[
+            [at for index in groups.values() for at in index[:: -(-len(index) // MAX_RESPONSES_DRAWN)]]
+        ]
+        chosen = chosen.rename(
+            columns={"input_tokens": "counted_input_tokens", "output_tokens": "counted_output_tokens"}
+        )
+        chosen = chosen.assign(
+            id=chosen.point.astype(str), elapsed_s=chosen.sent_s - chosen.groupby("point").sent_s.transform("min")
+        )
         settings = ["label", "rate_rps", *SETTINGS]
         return points[["id", *settings]].merge(chosen.drop(columns=settings, errors="ignore"), on="id")
 
@@ -64,7 +76,13 @@ class Page:
             for part in SECTIONS[name](self._runs):
                 self._add(part)
 
-    def table(self, columns: table.Columns | Sequence[str], rows: pd.DataFrame | None = None, name: str = "table", title: str = "Results") -> None:
+    def table(
+        self,
+        columns: table.Columns | Sequence[str],
+        rows: pd.DataFrame | None = None,
+        name: str = "table",
+        title: str = "Results",
+    ) -> None:
         """Shows a table of your own. `columns` maps a column of `runs.points` to a label, or to (label, unit, digits)."""
         rows = self._runs.points if rows is None else rows
         for key in set(columns) - set(rows.columns):
@@ -75,7 +93,9 @@ class Page:
         spec = columns if isinstance(columns, dict) else dict.fromkeys(columns)
         self._add(table.build(slug(name), title, records, spec, points=self._entries(rows)))
 
-    def figure(self, data: pd.DataFrame, name: str, title: str, note: str = "", by: Sequence[str] = SETTINGS) -> Iterator[tuple[Any, pd.DataFrame]]:
+    def figure(
+        self, data: pd.DataFrame, name: str, title: str, note: str = "", by: Sequence[str] = SETTINGS
+    ) -> Iterator[tuple[Any, pd.DataFrame]]:
         """Yields (axes, rows) for each panel, for a seaborn call; then adds units, intervals and a caption, and shows it."""
         if data.empty:
             return
@@ -84,7 +104,11 @@ class Page:
         text = table.caption(self._entries(data), drawing.keys, note, drawing.has_intervals)
         made = drawing.finish(slug(name), title, text, with_svg=self._out is not None)
         alt = f"{made.title}. {made.caption}"
-        display({"image/png": b64encode(made.png).decode(), "text/plain": alt}, metadata={"image/png": {"alt": alt}}, raw=True)
+        display(
+            {"image/png": b64encode(made.png).decode(), "text/plain": alt},
+            metadata={"image/png": {"alt": alt}},
+            raw=True,
+        )
         if self._out:
             (self._out / "figures").mkdir(parents=True, exist_ok=True)
             (self._out / "figures" / f"{made.name}.png").write_bytes(made.png)
@@ -109,15 +133,26 @@ class Page:
             html = f'<div class="warning">{html}</div>' if part.warning else html
             markdown = "\n".join("- " * (len(part.lines) > 1) + writers.markdown_text(line) for line in part.lines)
         elif isinstance(part, Links):
-            html = "<ul>" + "".join(f'<li><a href="{escape(url)}">{escape(text)}</a></li>' for text, url in part.targets.items()) + "</ul>"
-            markdown = "\n".join(f"- [{writers.markdown_text(text)}]({url.removesuffix('html')}ipynb)" for text, url in part.targets.items())
+            html = (
+                "<ul>"
+                + "".join(f'<li><a href="{escape(url)}">{escape(text)}</a></li>' for text, url in part.targets.items())
+                + "</ul>"
+            )
+            markdown = "\n".join(
+                f"- [{writers.markdown_text(text)}]({url.removesuffix('html')}ipynb)"
+                for text, url in part.targets.items()
+            )
         else:
             html, markdown = writers.html(part), writers.markdown(part)
             if self._out:
                 writers.save(part, self._out / "tables")
-                files = " ".join(f'<a href="tables/{part.name}.{kind}">{kind}</a>' for kind in ("md", "csv", "html", "tex", "xlsx"))
+                files = " ".join(
+                    f'<a href="tables/{part.name}.{kind}">{kind}</a>' for kind in ("md", "csv", "html", "tex", "xlsx")
+                )
                 html += f'<p class="files">This table as {files}</p>'
-        display({"text/html": f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>', "text/plain": markdown}, raw=True)
+        display(
+            {"text/html": f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>', "text/plain": markdown}, raw=True
+        )
         self._write(markdown)
 
     def _write(self, markdown: str) -> None:

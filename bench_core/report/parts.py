@@ -6,12 +6,22 @@ from typing import Any
 
 import pandas as pd
 
+from bench_core.analysis.deployments import speed_points
 from bench_core.analysis.runs import Runs
 from bench_core.analysis.speed import Figures
-from bench_core.report.figure import describe
-from bench_core.report.table import Table, digits_for
+from bench_core.report.columns import describe
+from bench_core.report.table import Table, build, digits_for
 
-SETTINGS = ("scenario", "task", "input_tokens", "output_tokens", "concurrency", "sampling", "shared_tokens", "time_scale")
+SETTINGS = (
+    "scenario",
+    "task",
+    "input_tokens",
+    "output_tokens",
+    "concurrency",
+    "sampling",
+    "shared_tokens",
+    "time_scale",
+)
 
 
 @dataclass
@@ -72,7 +82,9 @@ def shown(points: Sequence[Figures]) -> list[Figures]:
     rows = []
     for point in points:
         worst = {"invalid": "invalid", "caveats": "caveat"}.get(point.get("verdict", ""))
-        codes = ", ".join(dict.fromkeys(found["code"] for found in point.get("findings", ()) if found["severity"] == worst))
+        codes = ", ".join(
+            dict.fromkeys(found["code"] for found in point.get("findings", ()) if found["severity"] == worst)
+        )
         lengths = {key: _setting(point, key) for key in ("input_tokens", "output_tokens")}
         counts = {key: point.get(key) or None for key in ("requests_failed", "requests_rate_limited")}
         reason = point["findings"][0]["message"] if point.get("verdict") == "skipped" else codes
@@ -96,7 +108,13 @@ def number(value: float) -> str:
 
 
 def seconds(value: float) -> str:
-    return f"{number(value * 1e3)} ms" if value < 1 else f"{number(value)} s" if value < 300 else f"{number(value / 60)} min"
+    return (
+        f"{number(value * 1e3)} ms"
+        if value < 1
+        else f"{number(value)} s"
+        if value < 300
+        else f"{number(value / 60)} min"
+    )
 
 
 def ratio_words(result: Figures | None) -> str | None:
@@ -104,9 +122,34 @@ def ratio_words(result: Figures | None) -> str | None:
     if result is None:
         return None
     interval = f" ({result['low']:.2f}–{result['high']:.2f})" if result["low"] is not None else ""
-    needs = f", needs {result['repeats_needed']} repeats" if result["repeats_needed"] else f", {result['reason']}" if result["reason"] else ""
+    needs = (
+        f", needs {result['repeats_needed']} repeats"
+        if result["repeats_needed"]
+        else f", {result['reason']}"
+        if result["reason"]
+        else ""
+    )
     return f"{result['ratio']:.2f}×{interval} {result['verdict'].replace('_', ' ')}{needs}"
 
 
 def at_most(lines: list[str], count: int = 8) -> list[str]:
     return lines if len(lines) <= count else [*lines[: count - 1], f"The table holds {len(lines) - count + 1} more."]
+
+
+def main_table(runs: Runs) -> Table:
+    points = speed_points(runs.entries) or runs.entries
+    figures = [
+        "ttft_p50_s",
+        "ttft_p95_s",
+        "ttft_p99_s",
+        "latency_p50_s",
+        "latency_p95_s",
+        "latency_p99_s",
+        "decode_tok_s",
+        "throughput_tok_s",
+    ]
+    columns = keyed(points, "concurrency") | {"rate_rps": "Requests/s"}
+    columns |= dict.fromkeys(
+        [*figures, "accuracy", "requests_ok", "requests_failed", "requests_rate_limited", "verdict", "because"]
+    )
+    return build("results", "Speed of each point", shown(points), columns, fixed_words(points))

@@ -28,4 +28,6 @@ def _with_contents(html: str) -> str:
     html = re.sub(r"<h2[^>]*>([^<]*)</h2>", anchored, html)
     if len(links) < _HEADINGS_FOR_CONTENTS:
         return html
-    return html.replace('<h2 id="section-1">', f'<nav><h3>On this page</h3>{" ".join(links[1:])}</nav><h2 id="section-1">', 1)
+    return html.replace(
+        '<h2 id="section-1">', f'<nav><h3>On this page</h3>{" ".join(links[1:])}</nav><h2 id="section-1">', 1
+    )

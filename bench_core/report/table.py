@@ -87,7 +87,9 @@ def _words(value: Any) -> str:
     return str(value) if known(value) else BLANK
 
 
-def build(name: str, title: str, rows: Sequence[Row], columns: Columns, note: str = "", points: Sequence[Row] | None = None) -> Table:
+def build(
+    name: str, title: str, rows: Sequence[Row], columns: Columns, note: str = "", points: Sequence[Row] | None = None
+) -> Table:
     """Columns that no row can fill are left out. The caption speaks of `points`, which are the rows unless given."""
     filled = {key: spec for key, spec in columns.items() if any(known(row.get(key)) for row in rows)}
     headers, cells = zip(*(_column(key, spec, rows) for key, spec in filled.items()), strict=True)
@@ -97,7 +99,9 @@ def build(name: str, title: str, rows: Sequence[Row], columns: Columns, note: st
     return Table(name, title, text, list(headers), body)
 
 
-def caption(points: Sequence[Row], keys: Iterable[str], note: str, has_intervals: bool, asked: Iterable[str] = ()) -> str:
+def caption(
+    points: Sequence[Row], keys: Iterable[str], note: str, has_intervals: bool, asked: Iterable[str] = ()
+) -> str:
     """Definitions, n and caveats. They travel with every table and figure."""
     keys, measured = list(keys), [point for point in points if point.get("requests_ok")]
     findings = [(point, found) for point in points for found in point.get("findings", ())]
@@ -105,13 +109,18 @@ def caption(points: Sequence[Row], keys: Iterable[str], note: str, has_intervals
     parts += [quantity(key).definition for key in keys]
     if {"throughput_tok_s", "throughput_per_gpu_tok_s", "gain"} & set(keys):
         bases = dict.fromkeys(point["throughput_basis"] for point in measured)
-        users = {basis: dict.fromkeys(p["scenario"] for p in measured if p["throughput_basis"] == basis) for basis in bases}
+        users = {
+            basis: dict.fromkeys(p["scenario"] for p in measured if p["throughput_basis"] == basis) for basis in bases
+        }
         parts += [f"Throughput{' in ' + ', '.join(users[b]) if len(bases) > 1 else ''}: {BASES[b]}." for b in bases]
     if measured:
         fewest, most = (pick(point["requests_ok"] for point in measured) for pick in (min, max))
         parts.append(f"n = {fewest:,}{f' to {most:,}' if most > fewest else ''} responses a point.")
         for rank in (95, 99):
-            if any(f"_p{rank}_" in key and "delay" not in key for key in asked) and fewest < metrics.RESPONSES_NEEDED[rank]:
+            if (
+                any(f"_p{rank}_" in key and "delay" not in key for key in asked)
+                and fewest < metrics.RESPONSES_NEEDED[rank]
+            ):
                 parts.append(f"p{rank} is shown only from {metrics.RESPONSES_NEEDED[rank]} responses.")
     if has_intervals:
         units = " or ".join(dict.fromkeys(point["interval_over"] for point in measured))

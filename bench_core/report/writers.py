@@ -29,7 +29,9 @@ def markdown_text(text: str) -> str:
 
 
 def markdown(table: Table) -> str:
-    grid = [[markdown_text(text) for text in row] for row in [table.headers, *([c.text for c in row] for row in table.rows)]]
+    grid = [
+        [markdown_text(text) for text in row] for row in [table.headers, *([c.text for c in row] for row in table.rows)]
+    ]
     widths = [min(max(3, *map(len, column)), _LONG_TEXT) for column in zip(*grid, strict=True)]
     layout = list(zip(widths, table.numeric, strict=True))
     lines = [[t.rjust(w) if right else t.ljust(w) for t, (w, right) in zip(row, layout, strict=True)] for row in grid]
@@ -47,8 +49,13 @@ def html(table: Table) -> str:
         return "long" if len(text) > 60 else "phrase" if len(text) > 26 or "×" in text else "word"
 
     numeric = table.numeric
-    head = "".join(f'<th class="{kind("", n)}">{escape(text)}</th>' for text, n in zip(table.headers, numeric, strict=True))
-    rows = ("".join(f'<td class="{kind(c.text, n)}">{escape(c.text)}</td>' for c, n in zip(row, numeric, strict=True)) for row in table.rows)
+    head = "".join(
+        f'<th class="{kind("", n)}">{escape(text)}</th>' for text, n in zip(table.headers, numeric, strict=True)
+    )
+    rows = (
+        "".join(f'<td class="{kind(c.text, n)}">{escape(c.text)}</td>' for c, n in zip(row, numeric, strict=True))
+        for row in table.rows
+    )
     body = "\n".join(f"<tr>{row}</tr>" for row in rows)
     return (
         f'<figure class="table tex2jax_ignore mathjax_ignore"><h3>{escape(table.title)}</h3>\n'
@@ -61,7 +68,15 @@ def _values(table: Table) -> list[list[Any]]:
     """Header and rows for a spreadsheet: plain numbers, with each interval in a column of its own."""
     columns: list[list[Any]] = []
     for header, cells in zip(table.headers, zip(*table.rows, strict=True), strict=True):
-        columns.append([header, *(cell.number if cell.number is not None else None if cell.text == BLANK else cell.text for cell in cells)])
+        columns.append(
+            [
+                header,
+                *(
+                    cell.number if cell.number is not None else None if cell.text == BLANK else cell.text
+                    for cell in cells
+                ),
+            ]
+        )
         if any(cell.half_width is not None for cell in cells):
             columns.append([f"{header} ±", *(cell.half_width for cell in cells)])
     return [list(row) for row in zip(*columns, strict=True)]
@@ -77,7 +92,9 @@ def csv_text(table: Table) -> str:
 
     captions = ["Caption", f"{table.title}. {table.caption}", *[None] * (len(table.rows) - 1)]
     out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerows(map(cell, [*row, note]) for row, note in zip(_values(table), captions, strict=True))
+    csv.writer(out, lineterminator="\n").writerows(
+        map(cell, [*row, note]) for row, note in zip(_values(table), captions, strict=True)
+    )
     return out.getvalue()
 
 
@@ -93,7 +110,9 @@ def latex(table: Table) -> str:
     long = [any(len(cell.text) > _LONG_TEXT for cell in column) for column in zip(*table.rows, strict=True)]
     aligns = ["r" if numeric else "p{7cm}" if wide else "l" for numeric, wide in zip(table.numeric, long, strict=True)]
     headers = [
-        rf"\shortstack[{'r' if align == 'r' else 'l'}]{{" + r"\\".join(map(latex_text, re.split(r" (?=\()", text))) + "}"
+        rf"\shortstack[{'r' if align == 'r' else 'l'}]{{"
+        + r"\\".join(map(latex_text, re.split(r" (?=\()", text)))
+        + "}"
         for text, align in zip(table.headers, aligns, strict=True)
     ]
     lines = [r"% Needs \usepackage{booktabs,graphicx}"]
@@ -132,7 +151,12 @@ def xlsx(table: Table) -> bytes:
 
 def save(table: Table, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    texts = {"md": markdown(table), "csv": csv_text(table), "tex": latex(table), "html": f'<meta charset="utf-8">\n{html(table)}'}
+    texts = {
+        "md": markdown(table),
+        "csv": csv_text(table),
+        "tex": latex(table),
+        "html": f'<meta charset="utf-8">\n{html(table)}',
+    }
     for suffix, text in texts.items():
         (folder / f"{table.name}.{suffix}").write_bytes(text.encode())
     (folder / f"{table.name}.xlsx").write_bytes(xlsx(table))

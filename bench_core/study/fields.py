@@ -71,7 +71,9 @@ def _fact(value: Any) -> Any:
 
 
 def _seconds(value: Any) -> float:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?(?:e-\d+)?) ?(ms|s|min|m|h)", value.strip()) if isinstance(value, str) else None
+    found = (
+        re.fullmatch(r"(\d+(?:\.\d+)?(?:e-\d+)?) ?(ms|s|min|m|h)", value.strip()) if isinstance(value, str) else None
+    )
     if not found:
         raise problem("a duration needs its unit, as in 500ms, 30s, 20m or 4h")
     return float(found[1]) * _SECONDS[found[2]]
@@ -80,8 +82,11 @@ def _seconds(value: Any) -> float:
 def locate(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str) or "\0" in value:
         raise problem("must be a path")
-    folder = (info.context or {}).get("folder", Path.cwd())
-    return Path(os.path.abspath(folder / os.path.expanduser(value)))
+    context = info.context or {}
+    path = Path(os.path.abspath(context.get("folder", Path.cwd()) / os.path.expanduser(value)))
+    # A run folder may have been moved away from its inputs. Their hashes decide whether these are the same files.
+    nearby = Path(path.name).absolute()
+    return nearby if context.get("pinned") and not os.path.exists(path) and os.path.isfile(nearby) else path
 
 
 def portable(path: Path, info: SerializationInfo) -> str:

@@ -92,7 +92,7 @@ class Study(Strict):
 
     @classmethod
     def from_pinned(cls, data: dict[str, Any], folder: Path) -> Self:
-        return cls.model_validate(data, context={"folder": folder.absolute()})
+        return cls.model_validate(data, context={"folder": folder.absolute(), "pinned": True})
 
     def targets(self) -> list[Target]:
         return [target for family in self.families for target in family.targets]

@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 import msgspec
+from filelock import FileLock
 
 from bench_core.engines import event_loop
 from bench_core.errors import Explained
@@ -47,11 +48,11 @@ async def work(job: Job) -> None:
 
 def main() -> None:
     job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
-    caller = os.getppid()
-    event_loop.run(work(job))
     run = Path(job.part).parent
-    if os.getppid() != caller and folder.settle(manifest := folder.read_manifest(run), run):
-        folder.write_json(run / folder.MANIFEST, manifest)  # nobody else is left to say so
+    with FileLock(run / folder.WORKER_LOCK):
+        event_loop.run(work(job))
+        if folder.settle(manifest := folder.read_manifest(run), run):
+            folder.write_json(run / folder.MANIFEST, manifest)  # nobody else is left to say so
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@ def _span(start: int, count: int) -> Span:
     return start, start + count, 1
 
 
-def legs(point: Point, block: int, scenario: Scenario, source: Material, seed: int, measured_s: Callable[[], float]) -> Iterator[Leg]:
+def legs(
+    point: Point, block: int, scenario: Scenario, source: Material, seed: int, measured_s: Callable[[], float]
+) -> Iterator[Leg]:
     """`measured_s` gives the time from the first measured send to the last finish so far."""
     streams = point.concurrency or 1
     duration_s = scenario.duration if isinstance(scenario, Sustained) else None
@@ -31,7 +33,9 @@ def legs(point: Point, block: int, scenario: Scenario, source: Material, seed: i
         if point.shared_tokens:  # the shared prefix must be in the cache before the first measured request leaves
             yield Leg(repeat=block, streams=1, warmup=_span(WARMUP_FROM, 1))
             warmup = _span(WARMUP_FROM + 1, point.warmup - 1)
-        yield Leg(repeat=block, streams=streams, warmup=warmup, measured=_span(block * count, count), duration_s=duration_s)
+        yield Leg(
+            repeat=block, streams=streams, warmup=warmup, measured=_span(block * count, count), duration_s=duration_s
+        )
     else:
         for number in range(point.warmup // streams):
             yield Leg(repeat=-1 - number, streams=streams, warmup=_span(WARMUP_FROM + number * streams, streams))

@@ -23,7 +23,9 @@ class Channel(Protocol):
 
 class Pipe:
     def __init__(self) -> None:
-        self._process: Any = subprocess.Popen(own_python("worker.helper"), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._process: Any = subprocess.Popen(
+            own_python("worker.helper"), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
 
     def send(self, data: bytes) -> None:
         with contextlib.suppress(OSError):  # a dead worker is noticed by `receive`
@@ -67,10 +69,14 @@ def _actors(address: str, count: int) -> list[Channel]:
         handles = [actor(Pipe).remote() for _ in range(count)]
         ray.get([handle.send.remote(b"") for handle in handles], timeout=CLUSTER_WAIT_S)
     except ray.exceptions.GetTimeoutError:
-        raise Unavailable(f"the cluster did not give {count} free CPUs in {CLUSTER_WAIT_S} s. Lower `workers`") from None
+        raise Unavailable(
+            f"the cluster did not give {count} free CPUs in {CLUSTER_WAIT_S} s. Lower `workers`"
+        ) from None
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         cause = str(error).strip().splitlines()[-1][:200]
-        raise Unavailable(f"no workers on the cluster ({cause}). Check its address, and that each node has benchbook") from None
+        raise Unavailable(
+            f"no workers on the cluster ({cause}). Check its address, and that each node has benchbook"
+        ) from None
     return [Actor(ray, handle) for handle in handles]
 
 

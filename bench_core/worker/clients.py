@@ -82,7 +82,9 @@ class SdkClient(_OwnLane):
                 else:
                     self._take(response, reply, perf_counter())
         except self._openai.APIStatusError as error:
-            reply.begin(error.status_code, dict(error.response.headers) | {"content-encoding": "identity"}, perf_counter())
+            reply.begin(
+                error.status_code, dict(error.response.headers) | {"content-encoding": "identity"}, perf_counter()
+            )
             reply.feed(json.dumps(error.body).encode(), perf_counter())
         except TimeoutError:
             reply.cut("timeout", f"no complete reply in {self._timeout_s:g} s")

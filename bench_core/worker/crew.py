@@ -104,7 +104,9 @@ class Team:
         self._clocks = [await member.clock() for member in self._members]
         for number, (member, clock) in enumerate(zip(self._members, self._clocks, strict=True)):
             first = orders.first_request + (number << 26)
-            await member.ask("begin", structs.replace(orders, worker=number, origin=orders.origin + clock[0], first_request=first))
+            await member.ask(
+                "begin", structs.replace(orders, worker=number, origin=orders.origin + clock[0], first_request=first)
+            )
 
     async def run(self, leg: pacing.Leg) -> None:
         if not self._clocks:

@@ -53,7 +53,7 @@ def endpoint_of(target: Target, url: str) -> Endpoint:
         headers=headers,
         key=key,
         proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
-        ca=target.ca_file.read_text(errors="ignore") if target.ca_file else None,
+        ca=target.ca_file.read_text("ascii", errors="ignore") if target.ca_file else None,
     )
 
 
@@ -72,4 +72,10 @@ class Dialect(Struct, kw_only=True):
 
     def body(self, prompt: Prompt) -> dict[str, Any]:
         content = {"messages": prompt.messages} if self.api == "chat" else {"prompt": Item(prompt.messages).text}
-        return {"model": self.model, **content, self.length_field: prompt.output_tokens, "stream": self.stream, **self.fields}
+        return {
+            "model": self.model,
+            **content,
+            self.length_field: prompt.output_tokens,
+            "stream": self.stream,
+            **self.fields,
+        }

@@ -75,7 +75,13 @@ class Framer:
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this read completes."""
         # Nearly every read is one whole event of one line.
-        if self._idle and chunk.startswith(b"data: ") and chunk.find(b"\n") == len(chunk) - 2 and chunk[-1] == 10 and 13 not in chunk:
+        if (
+            self._idle
+            and chunk.startswith(b"data: ")
+            and chunk.find(b"\n") == len(chunk) - 2
+            and chunk[-1] == 10
+            and 13 not in chunk
+        ):
             self._started = True
             return [chunk[6:-2]]
         return self._feed_lines(chunk) if chunk else []
@@ -94,7 +100,11 @@ class Framer:
             if not line:
                 data = b"\n".join(self._data)
                 if self._data:
-                    events.append(json.dumps({"error": data.decode(errors="replace") or "error"}).encode() if self._is_error else data)
+                    events.append(
+                        json.dumps({"error": data.decode(errors="replace") or "error"}).encode()
+                        if self._is_error
+                        else data
+                    )
                 self._data, self._size, self._is_error = [], 0, False
             elif name in (b"data", b"error"):  # older llama-server builds put errors in a field of their own
                 self._data.append(value.removeprefix(b" "))

@@ -182,7 +182,9 @@ class HttpClient:
         reply = Reply()
         await connection.send(f"{head}\r\n".encode(), reply, CONNECT_TIMEOUT_S)
         if reply.http_status != 200:
-            raise ConnectionError(f"the proxy answered {reply.http_status or 'nothing'}. Check HTTPS_PROXY and NO_PROXY")
+            raise ConnectionError(
+                f"the proxy answered {reply.http_status or 'nothing'}. Check HTTPS_PROXY and NO_PROXY"
+            )
         connection.after_tunnel()
 
 

@@ -66,9 +66,13 @@ class Tally:
         self.first_s = min(self.first_s, row.sent_s)
         self.last_s = max(self.last_s, row.sent_s + (row.latency_s or row.ended_s or 0))
         if self.limits:
-            per_token = metrics.tpot(row.ttft_s, row.last_token_s, row.output_tokens, row.first_chunk_tokens, row.hidden_tokens)
+            per_token = metrics.tpot(
+                row.ttft_s, row.last_token_s, row.output_tokens, row.first_chunk_tokens, row.hidden_tokens
+            )
             delay = row.sent_s - (row.scheduled_s or row.sent_s)
-            self.met += bool(metrics.within_limits(self.limits, row.status == "ok", delay, row.ttft_s, per_token, row.latency_s))
+            self.met += bool(
+                metrics.within_limits(self.limits, row.status == "ok", delay, row.ttft_s, per_token, row.latency_s)
+            )
 
     def measured_s(self) -> float:
         return self.last_s - self.first_s
@@ -157,7 +161,16 @@ class Measurement:
         try:
             await session.start(job.needs[name], job.models.get(name), self.part)
             await self._muster()
-            preflight = Preflight(target, self.scenario, session.endpoint, self.recorder, probe_row, self.origin, self._tokenizer(name), session.engine)
+            preflight = Preflight(
+                target,
+                self.scenario,
+                session.endpoint,
+                self.recorder,
+                probe_row,
+                self.origin,
+                self._tokenizer(name),
+                session.engine,
+            )
             longest = max(point.input_tokens or 128 * bool(point.time_scale or point.shared_tokens) for point in points)
             session.dialect, session.ruler = await preflight.run(longest)
             session.preflight = entry.preflight = preflight.found
@@ -202,7 +215,12 @@ class Measurement:
             attained = sum(trial.met or 0 for trial in trials) / (len(trials) * (step.requests or 1))
             met[rate] = self.scenario.slo is not None and attained >= self.scenario.slo.attainment
         now = self.now_s()
-        journal.log(self.part, Block(point=point, block=0, attempt=self.job.attempt, nonce=0, started_s=now, ended_s=now, status="complete"))
+        journal.log(
+            self.part,
+            Block(
+                point=point, block=0, attempt=self.job.attempt, nonce=0, started_s=now, ended_s=now, status="complete"
+            ),
+        )
 
     def _orders(self, entry: Block, session: Session) -> Orders:
         point, scenario, found = entry.point, self.scenario, session.preflight
@@ -214,7 +232,14 @@ class Measurement:
             fields["cache_prompt"] = self.job.needs[point.target].prefix_cache
         prefixed = scenario.is_cold or isinstance(scenario, PrefixCache)
         return Orders(
-            workload=prompts.Workload(seed=self.study.seed, nonce=entry.nonce, point=point, ruler=session.ruler, material=source, prefixed=prefixed),
+            workload=prompts.Workload(
+                seed=self.study.seed,
+                nonce=entry.nonce,
+                point=point,
+                ruler=session.ruler,
+                material=source,
+                prefixed=prefixed,
+            ),
             endpoint=session.endpoint,
             dialect=structs.replace(session.dialect, fields=fields | session.dialect.fields),
             client=scenario.client,
@@ -235,7 +260,9 @@ class Measurement:
         await self._muster()
         recorder.on_row = tally.add
         nonce = (1 << 52) + secrets.randbits(48)
-        entry = self.blocks[point.id, block] = Block(point=point, block=block, attempt=self.job.attempt, nonce=nonce, started_s=self.now_s())
+        entry = self.blocks[point.id, block] = Block(
+            point=point, block=block, attempt=self.job.attempt, nonce=nonce, started_s=self.now_s()
+        )
         orders = self._orders(entry, session)
         in_process = InProcessClient(session.engine, self.scenario.timeout) if session.engine else None
         crew = Team(orders, recorder, self.members) if self.members else Solo(orders, recorder, in_process)
@@ -248,7 +275,11 @@ class Measurement:
                 if not recorder.halted.is_set():
                     await crew.run(leg)
             is_whole = recorder.measured == point.requests and recorder.why != "disk"
-            entry.status = "complete" if is_whole else {None: "complete", "disk": "interrupted"}.get(recorder.why, recorder.why or "")
+            entry.status = (
+                "complete"
+                if is_whole
+                else {None: "complete", "disk": "interrupted"}.get(recorder.why, recorder.why or "")
+            )
             entry.workers = await crew.finish()
             await asyncio.to_thread(self.telemetry.watch, session.subject(self.origin))
             if tally.failed and (death := await session.death()):

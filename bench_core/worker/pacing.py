@@ -30,7 +30,9 @@ def share(leg: Leg, worker: int, workers: int) -> Leg:
     mine = streams[worker + 1] - streams[worker]
     if leg.times is not None:
         start, stop, _ = leg.measured
-        return structs.replace(leg, streams=mine, measured=(start + worker, stop, workers), times=leg.times[worker::workers])
+        return structs.replace(
+            leg, streams=mine, measured=(start + worker, stop, workers), times=leg.times[worker::workers]
+        )
 
     def part(span: Span) -> Span:
         low, high = (span[0] + (span[1] - span[0]) * n // leg.streams for n in streams[worker : worker + 2])
@@ -69,7 +71,9 @@ def next_rate(scenario: Capacity, met: dict[float, bool], highest: float) -> flo
     return None if rate in met or rate * scenario.duration < 1 else rate
 
 
-def block_order(points: list[Point], launched: Callable[[str], bool], restarts: bool, seed: int) -> list[tuple[Point, int]]:
+def block_order(
+    points: list[Point], launched: Callable[[str], bool], restarts: bool, seed: int
+) -> list[tuple[Point, int]]:
     """Repeats are the outer loop, each shuffled. A launched target's blocks stay together while it is up."""
     rng, order = random.Random(seed), []
     for block in range(max((point.blocks for point in points), default=0)):

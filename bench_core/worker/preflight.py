@@ -30,7 +30,12 @@ PROBE_TOKENS = 4
 PROBE_TIMEOUT_S = 60
 _TRIES = 3
 _SHORT_REPLY = "Reply with the one word OK"
-_TOKENIZE_ROUTES = (("/tokenize", "content"), ("/tokenize", "prompt"), ("tokenize", "prompt"), ("/extras/tokenize", "input"))
+_TOKENIZE_ROUTES = (
+    ("/tokenize", "content"),
+    ("/tokenize", "prompt"),
+    ("tokenize", "prompt"),
+    ("/extras/tokenize", "input"),
+)
 Counter = Callable[[str], Awaitable[int | None]]
 
 
@@ -57,7 +62,9 @@ class Preflight:
         optional |= {key: value for setting in self.scenario.sampling for key, value in setting.items()}
         if self.engine:
             self.dropped = sorted(optional.keys() - {*SAMPLING, "seed", "ignore_eos", "stream_options"})
-        dialect = Dialect(api=self.target.api, model=model, stream=self.scenario.stream, fields=optional | self.target.extra_body)
+        dialect = Dialect(
+            api=self.target.api, model=model, stream=self.scenario.stream, fields=optional | self.target.extra_body
+        )
         row = await self._negotiate(dialect, [key for key in optional if key not in self.target.extra_body])
         # A server may accept ignore_eos and pay it no heed; asked for one word, it then stops early.
         forced = bool(dialect.fields.get("ignore_eos")) and row.finish_reason in (None, "length")
@@ -73,7 +80,9 @@ class Preflight:
             "url": None if self.target.engine else self.endpoint.url,
             "proxied": bool(self.endpoint.proxy),
         }
-        self.found["request"] = dialect.body(Prompt(ask("…").messages, None, PROBE_TOKENS)) | {"model": self.found["model"]}
+        self.found["request"] = dialect.body(Prompt(ask("…").messages, None, PROBE_TOKENS)) | {
+            "model": self.found["model"]
+        }
         for key in {key for setting in self.scenario.sampling for key in setting} - self.target.extra_body.keys():
             dialect.fields.pop(key, None)  # each point adds its own
         return dialect, ruler
@@ -109,7 +118,9 @@ class Preflight:
             raise Unavailable(reply.failure[1])
         listing = reply.json()
         entries = listing.get("data") if isinstance(listing, dict) else listing
-        models = {str(m["id"]): m for m in entries if isinstance(m, dict) and "id" in m} if isinstance(entries, list) else {}
+        models = (
+            {str(m["id"]): m for m in entries if isinstance(m, dict) and "id" in m} if isinstance(entries, list) else {}
+        )
         self._offered = self.endpoint.without_key(", ".join(list(models)[:12]))
         model = self.target.model if self.target.engine in (None, "command") else None
         if model is None and len(models) != 1:
@@ -124,7 +135,9 @@ class Preflight:
             if isinstance(props, dict) and isinstance(defaults := props.get("default_generation_settings", {}), dict):
                 context, slots = defaults.get("n_ctx", context), props.get("total_slots")
                 self.found["build"] = clean(props.get("build_info"))
-        self.found |= {name: value for name, value in (("context", context), ("slots", slots)) if type(value) is int and value > 0}
+        self.found |= {
+            name: value for name, value in (("context", context), ("slots", slots)) if type(value) is int and value > 0
+        }
         return model
 
     def _other_base(self) -> str | None:
@@ -141,7 +154,11 @@ class Preflight:
     def _refuse_if_final(self, http_status: int | None, status: str, error: str | None) -> None:
         if http_status in (401, 403):
             name = self.target.api_key_env
-            mend = f"the key in {name} was refused. Check it" if name else "it wants a key. Name its variable with api_key_env (--api-key-env)"
+            mend = (
+                f"the key in {name} was refused. Check it"
+                if name
+                else "it wants a key. Name its variable with api_key_env (--api-key-env)"
+            )
             raise Unavailable(f"HTTP {http_status}: {mend}")
         if status in ("connect_error", "redirect"):
             raise Unavailable(self.endpoint.without_key(error))
@@ -222,7 +239,9 @@ class Preflight:
         return ("tokenizer", count_here) if local else ("usage", None)
 
     async def _input_tokens(self, dialect: Dialect, text: str) -> int | None:
-        for stream in () if self._silent else dict.fromkeys((dialect.stream, False)):  # some count only when not streaming
+        for stream in (
+            () if self._silent else dict.fromkeys((dialect.stream, False))
+        ):  # some count only when not streaming
             fields = {key: value for key, value in dialect.fields.items() if stream or key != "stream_options"}
             row = await self._probe(structs.replace(dialect, stream=stream, fields=fields), text)
             if row.input_tokens:
@@ -249,7 +268,9 @@ class Preflight:
 
 
 def _is_refusal(row: Request) -> bool:
-    return row.status == "http_error" and row.http_status is not None and row.http_status < 500 and row.http_status != 408
+    return (
+        row.status == "http_error" and row.http_status is not None and row.http_status < 500 and row.http_status != 408
+    )
 
 
 async def _keep_single_tokens(ruler: Ruler, count: Counter) -> None:

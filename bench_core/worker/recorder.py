@@ -20,7 +20,9 @@ FAILING_SHARE, FAILING_AMONG = 0.9, 20
 _REFUSED = ("connect_error", "http_error", "rate_limited", "redirect")
 
 
-def billed(status: str, counted: tuple[int | None, int | None], asked: tuple[int | None, int | None]) -> tuple[int, int]:
+def billed(
+    status: str, counted: tuple[int | None, int | None], asked: tuple[int | None, int | None]
+) -> tuple[int, int]:
     """Input and output tokens of a request. One that broke off may have been billed in full."""
     if status in _REFUSED:
         return 0, 0

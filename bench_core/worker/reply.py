@@ -105,7 +105,10 @@ class Reply:
         elif event.message and not event.usage:
             event.error = event.error or event.message
         if event.x_groq:
-            event.usage, event.error = event.x_groq.get("usage") or event.usage, event.error or event.x_groq.get("error")
+            event.usage, event.error = (
+                event.x_groq.get("usage") or event.usage,
+                event.error or event.x_groq.get("error"),
+            )
         if event.usage and isinstance(event.usage, dict):
             self._usage = event.usage
         if event.timings:
@@ -198,7 +201,9 @@ class Reply:
 
     def _unlisted(self) -> int:
         """Tokens that some providers count in the total but not in the completion."""
-        total, prompt, completion = (_count(self._usage, f"{name}_tokens") for name in ("total", "prompt", "completion"))
+        total, prompt, completion = (
+            _count(self._usage, f"{name}_tokens") for name in ("total", "prompt", "completion")
+        )
         return max(total - prompt - completion, 0) if total and prompt and completion is not None else 0
 
     def answer(self) -> tuple[str, int | None]:
@@ -211,7 +216,9 @@ class Reply:
         if not answer.strip():
             return "", None
         start = len(text) - len(answer.lstrip())
-        return answer, 0 if start < len(self._texts[0]) else bisect_right(list(accumulate(map(len, self._texts))), start)
+        return answer, 0 if start < len(self._texts[0]) else bisect_right(
+            list(accumulate(map(len, self._texts))), start
+        )
 
     def record(self, row: Request, count: Callable[[str], int] | None = None) -> None:
         """Fills in the row. `count` is a tokenizer, for a server that reports no usage."""
@@ -253,7 +260,9 @@ class Reply:
         row.hidden_tokens = self._hidden_reasoning()
         row.reasoning_tokens = _count(usage, "completion_tokens_details", "reasoning_tokens") or row.hidden_tokens
         if not row.reasoning_tokens and self.streamed and (self._thought_chunks or "think>" in "".join(self._texts)):
-            row.reasoning_tokens = round(tokens * (len(self.times) if answer_at is None else answer_at) / len(self.times))
+            row.reasoning_tokens = round(
+                tokens * (len(self.times) if answer_at is None else answer_at) / len(self.times)
+            )
         row.engine_prefill_s = _seconds(timings, "prompt_ms", 0.001) or _seconds(usage, "prompt_time", 1)
         row.engine_decode_s = _seconds(timings, "predicted_ms", 0.001) or _seconds(usage, "completion_time", 1)
 
@@ -270,7 +279,9 @@ def clean(value: object, limit: int = 200) -> str | None:
 def _message(error: Any) -> str:
     while isinstance(error, dict) and (inner := error.get("error") or error.get("message")):
         parameter = error.get("param")
-        error = f"{inner} ({parameter})" if parameter and isinstance(inner, str) and str(parameter) not in inner else inner
+        error = (
+            f"{inner} ({parameter})" if parameter and isinstance(inner, str) and str(parameter) not in inner else inner
+        )
     return error if isinstance(error, str) else json.dumps(error)
 
 

@@ -74,7 +74,10 @@ class Gpus:
     def grown_since(self, before: Readings) -> list[int]:
         """The GPUs that an engine took. Process ids cannot tell, because a container's differ from the driver's."""
         now = self.read()
-        growth = {gpu: now[gpu].get("gpu_memory_bytes", 0) - before[gpu].get("gpu_memory_bytes", 0) for gpu in now.keys() & before}
+        growth = {
+            gpu: now[gpu].get("gpu_memory_bytes", 0) - before[gpu].get("gpu_memory_bytes", 0)
+            for gpu in now.keys() & before
+        }
         return sorted(int(gpu) for gpu, grown in growth.items() if grown > 128 * _MIB)
 
     def describe(self, indices: list[int]) -> dict[str, Any]:
@@ -112,7 +115,12 @@ def parse_metrics(text: str, gpu_indices: list[int] | None = None) -> Readings:
         for sample in family.samples:
             name, gpu = sample.name.removesuffix("_total"), sample.labels.get("gpu", "")
             is_ours = not gpu or gpu_indices is None or gpu in map(str, gpu_indices)
-            if name in _PROMETHEUS and math.isfinite(sample.value) and is_ours and sample.labels.get("tp_rank", "0") == "0":
+            if (
+                name in _PROMETHEUS
+                and math.isfinite(sample.value)
+                and is_ours
+                and sample.labels.get("tp_rank", "0") == "0"
+            ):
                 field, factor = _PROMETHEUS[name]
                 device = f"{sample.labels.get('Hostname', '')} {gpu}".strip() if gpu else ""
                 values.setdefault((device, field), {}).setdefault(name, []).append(sample.value * factor)

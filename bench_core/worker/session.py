@@ -61,7 +61,9 @@ class Session:
         if target.engine == "llama-server":
             binary = str(find_program(str(launch.program(target))))
             help_text = llama_server.ask(binary, "--help")
-            self.description = llama_server.build(binary) | {"lacking": llama_server.flags(target.settings, needs, help_text)[1]}
+            self.description = llama_server.build(binary) | {
+                "lacking": llama_server.flags(target.settings, needs, help_text)[1]
+            }
         argv = launch.command_line(target, needs, model or "", port, help_text)
         shown = launch.command_line(target, needs, model or "", "{port}", help_text)
         self.description["command"] = [Path(shown[0]).name, *(scrub(word, hidden) for word in shown[1:])]
@@ -71,7 +73,11 @@ class Session:
         self.description["cpu_features"] = llama_server.cpu_features(self.server.output())
 
     def subject(self, origin: float) -> Subject:
-        own_metrics = [self.server.url.removesuffix("v1") + "metrics"] if self.server and self.target.engine != "reference" else []
+        own_metrics = (
+            [self.server.url.removesuffix("v1") + "metrics"]
+            if self.server and self.target.engine != "reference"
+            else []
+        )
         return Subject(
             target=self.target.name,
             origin=origin,

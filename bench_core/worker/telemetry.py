@@ -34,7 +34,9 @@ class Subject(msgspec.Struct, kw_only=True):
 
 class Telemetry:
     def __init__(self, journal: Path) -> None:
-        self._process = subprocess.Popen([*own_python("worker.telemetry"), str(journal)], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._process = subprocess.Popen(
+            [*own_python("worker.telemetry"), str(journal)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
 
     def watch(self, subject: Subject) -> None:
         """Takes a sample now and waits for it, so that a block's window has one at each end."""

@@ -14,7 +14,9 @@ _BIN_S = 0.0001
 
 class Watch:
     def __init__(self) -> None:
-        self._seconds_at: dict[int, float] = defaultdict(float)  # weighted by time, so that one long stall counts as long
+        self._seconds_at: dict[int, float] = defaultdict(
+            float
+        )  # weighted by time, so that one long stall counts as long
         self._cpu_s = self._wall_s = 0.0
 
     @contextmanager

@@ -71,8 +71,15 @@ def _extraction(rng: random.Random) -> Item:
     order = _order(rng)
     body = [rng.choice(_ORDERS).format(**order), rng.choice(_ASIDES), rng.choice(_DISTRACTIONS).format(**_order(rng))]
     rng.shuffle(body)
-    mail = "\n".join(filter(None, [rng.choice(_OPENINGS), *body, rng.choice(("Thanks,", "--", "Regards")), order["name"]]))
-    answer = {"name": order["name"], "order": order["order"], "amount": float(order["amount"][1:]), "date": order["date"]}
+    mail = "\n".join(
+        filter(None, [rng.choice(_OPENINGS), *body, rng.choice(("Thanks,", "--", "Regards")), order["name"]])
+    )
+    answer = {
+        "name": order["name"],
+        "order": order["order"],
+        "amount": float(order["amount"][1:]),
+        "date": order["date"],
+    }
     return ask(
         f"Mail:\n{mail}\n\nReply with only a JSON object for the order that this mail is about. Keys: "
         '"name" (the sender), "order" (its id), "amount" (a number), "date" (YYYY-MM-DD).',
@@ -85,7 +92,9 @@ def _routing(rng: random.Random) -> Item:
     wish = rng.choice(INTENTS[intent]).format(goods=rng.choice(_GOODS))
     message = " ".join(filter(None, [rng.choice(_OPENINGS), wish, rng.choice(_ASIDES)]))
     labels = ", ".join(rng.sample(list(INTENTS), len(INTENTS)))
-    return ask(f'Message: "{message}"\n\nWhich team should get this message? Reply with one word from: {labels}.', intent)
+    return ask(
+        f'Message: "{message}"\n\nWhich team should get this message? Reply with one word from: {labels}.', intent
+    )
 
 
 def _code(rng: random.Random) -> Item:
@@ -100,7 +109,12 @@ def _code(rng: random.Random) -> Item:
 
 
 def _puzzle(rng: random.Random) -> Item:
-    crates, each, sold, shelves = rng.randrange(11, 60), rng.randrange(7, 40), rng.randrange(20, 70), rng.randrange(3, 12)
+    crates, each, sold, shelves = (
+        rng.randrange(11, 60),
+        rng.randrange(7, 40),
+        rng.randrange(20, 70),
+        rng.randrange(3, 12),
+    )
     return ask(
         f"A shop gets {crates} crates with {each} parts in each, and sells {sold} parts. It puts the rest on {shelves} "
         "shelves, as evenly as it can. How many parts are on the fullest shelf? Think it through, then give the number."

@@ -70,7 +70,12 @@ def _column(table: tabular.Rows, names: tuple[str, ...]) -> int:
 
 def _tokens(cell: Any) -> int:
     figure = numbers.read_figure(cell, None, whole=True)
-    if figure is None or not figure.value.is_integer() or figure.value > MAX_TOKENS or figure.unit not in ("", "tokens"):
+    if (
+        figure is None
+        or not figure.value.is_integer()
+        or figure.value > MAX_TOKENS
+        or figure.unit not in ("", "tokens")
+    ):
         raise ValueError(f"'{cell}' is not a whole number of tokens up to {MAX_TOKENS:,}")
     return int(figure.value)
 

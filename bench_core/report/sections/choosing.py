@@ -4,7 +4,18 @@ from bench_core.analysis import deployments
 from bench_core.analysis.comparisons import usable
 from bench_core.analysis.runs import Runs
 from bench_core.analysis.speed import Figures
-from bench_core.report.parts import Heading, Parts, Text, at_most, fixed_words, keyed, seconds, setting_words, shown, varying
+from bench_core.report.parts import (
+    Heading,
+    Parts,
+    Text,
+    at_most,
+    fixed_words,
+    keyed,
+    seconds,
+    setting_words,
+    shown,
+    varying,
+)
 from bench_core.report.table import build
 from bench_core.study.model import UseCase
 
@@ -25,7 +36,11 @@ def streams(runs: Runs) -> Parts:
         for row in (sweep[-1] for sweep in deployments.sweeps(rows))
     ]
     yield Text(at_most(lines, 6))
-    columns = keyed(rows, "concurrency") | {"base_concurrency": "Against"} | dict.fromkeys(["gain", "wait", "efficiency", "decode_tok_s"])
+    columns = (
+        keyed(rows, "concurrency")
+        | {"base_concurrency": "Against"}
+        | dict.fromkeys(["gain", "wait", "efficiency", "decode_tok_s"])
+    )
     note = (
         "Each load against the target's lightest. Efficiency: the gain ÷ the growth in streams. Queueing is taken to start "
         f"at the first load whose median TTFT is over {deployments.QUEUEING_FACTOR} times that of the lightest."
@@ -45,8 +60,13 @@ def gpus(runs: Runs) -> Parts:
         if row["slower_than"]
     ]
     yield Text(at_most(slower) or ["No GPU count is shown to be slower than a smaller one."])
-    marked = [row | {"count": "best" if row["is_best"] else row["slower_than"] and f"slower than {row['slower_than']:g}"} for row in shown(rows)]
-    columns = keyed(rows, "concurrency") | dict.fromkeys(["gpus", "throughput_tok_s", "throughput_per_gpu_tok_s", "efficiency"])
+    marked = [
+        row | {"count": "best" if row["is_best"] else row["slower_than"] and f"slower than {row['slower_than']:g}"}
+        for row in shown(rows)
+    ]
+    columns = keyed(rows, "concurrency") | dict.fromkeys(
+        ["gpus", "throughput_tok_s", "throughput_per_gpu_tok_s", "efficiency"]
+    )
     note = "Efficiency: throughput per GPU against the fewest GPUs. Best: the fewest GPUs that the fastest count does not clearly beat."
     yield build("gpu-scaling", "Scaling with GPUs", marked, columns | {"count": "This count is"}, note)
 
@@ -62,12 +82,23 @@ def ceiling(runs: Runs) -> Parts:
         return "not checked: too few responses, or invalid" if row["unchecked"] else "limit not reached"
 
     yield Heading(f"How many streams fit under {seconds(settings.latency_limit)}?")
-    columns = keyed(rows, without=["concurrency"]) | {"ceiling": "Most streams", f"latency_p{settings.percentile}_s": None, "throughput_tok_s": None, "beyond": None}
+    columns = keyed(rows, without=["concurrency"]) | {
+        "ceiling": "Most streams",
+        f"latency_p{settings.percentile}_s": None,
+        "throughput_tok_s": None,
+        "beyond": None,
+    }
     note = (
         f"The highest measured load whose p{settings.percentile} latency is within the limit, a failure being a miss. "
         "Where no load fits, the figures are those of the lightest."
     )
-    yield build("ceiling", "Concurrency ceiling", [row | {"beyond": beyond(row), "ceiling": row["ceiling"] or "none"} for row in shown(rows)], columns, note)
+    yield build(
+        "ceiling",
+        "Concurrency ceiling",
+        [row | {"beyond": beyond(row), "ceiling": row["ceiling"] or "none"} for row in shown(rows)],
+        columns,
+        note,
+    )
 
 
 def cost(runs: Runs) -> Parts:
@@ -76,16 +107,29 @@ def cost(runs: Runs) -> Parts:
     if any(point.get(key) is not None for point in points for key in keys):
         yield Heading("What does it cost?")
         columns = keyed(points, "concurrency") | dict.fromkeys(["throughput_tok_s", "cost_per_hour", *keys])
-        yield build("cost", "Cost of each point", shown(points), columns, f"{fixed_words(points)} No price gives a blank.".strip())
+        yield build(
+            "cost",
+            "Cost of each point",
+            shown(points),
+            columns,
+            f"{fixed_words(points)} No price gives a blank.".strip(),
+        )
 
 
 def _needs(case: UseCase) -> str:
     limits = [f"{name} ≤ {seconds(limit)}" for name, limit in (("TTFT", case.ttft), ("latency", case.latency)) if limit]
-    return ", ".join([f"{case.concurrency} at once", *limits, *([f"context ≥ {case.context:,}"] if case.context else [])])
+    return ", ".join(
+        [f"{case.concurrency} at once", *limits, *([f"context ≥ {case.context:,}"] if case.context else [])]
+    )
 
 
 def use_cases(runs: Runs) -> Parts:
-    bases = {"cost_per_hour": "price per hour", "cost_per_request": "cost per request", "gpus": "GPU count", None: "latency (no prices)"}
+    bases = {
+        "cost_per_hour": "price per hour",
+        "cost_per_request": "cost per request",
+        "gpus": "GPU count",
+        None: "latency (no prices)",
+    }
     rank, rows = runs.settings.percentile, []
     for case in runs.settings.use_cases:
         for row in deployments.recommend(runs.entries, case, rank):
@@ -94,9 +138,18 @@ def use_cases(runs: Runs) -> Parts:
     if rows:
         yield Heading("Which deployment for which use?")
         columns = {"use_case": None, "needs": None, "family": None, "label": "Cheapest that meets it"}
-        columns |= dict.fromkeys([f"ttft_p{rank}_s", f"latency_p{rank}_s", "cost_per_hour", "cost_per_request", "chosen_by"])
+        columns |= dict.fromkeys(
+            [f"ttft_p{rank}_s", f"latency_p{rank}_s", "cost_per_hour", "cost_per_request", "chosen_by"]
+        )
         note = (
             f"Limits are judged at p{rank}, at the lightest measured load that is at least the one needed. A target with "
             "no such load, or with no `context` fact where one is needed, is not shown to meet the case."
         )
-        yield build("use-cases", "Recommendation for each use case", rows, columns, note, usable(deployments.speed_points(runs.entries)))
+        yield build(
+            "use-cases",
+            "Recommendation for each use case",
+            rows,
+            columns,
+            note,
+            usable(deployments.speed_points(runs.entries)),
+        )

@@ -6,10 +6,28 @@ from bench_core.analysis import deployments
 from bench_core.analysis.comparisons import METRICS, grouped, rank, same_setting, usable
 from bench_core.analysis.runs import Runs, frame_of
 from bench_core.record.folder import slug
-from bench_core.report.parts import SETTINGS, Heading, Parts, Plot, Text, at_most, fixed_words, keyed, ratio_words, setting_words, shown, varying
+from bench_core.report.parts import (
+    SETTINGS,
+    Heading,
+    Parts,
+    Plot,
+    Text,
+    at_most,
+    fixed_words,
+    keyed,
+    ratio_words,
+    setting_words,
+    shown,
+    varying,
+)
 from bench_core.report.table import build
 
-_NAMES = {"ttft_p50_s": "TTFT", "latency_p50_s": "Latency", "tpot_p50_s": "Time per token", "throughput_tok_s": "Throughput"}
+_NAMES = {
+    "ttft_p50_s": "TTFT",
+    "latency_p50_s": "Latency",
+    "tpot_p50_s": "Time per token",
+    "throughput_tok_s": "Throughput",
+}
 
 
 def _verdict_words(runs: Runs) -> str:
@@ -21,7 +39,9 @@ def _verdict_words(runs: Runs) -> str:
 
 def comparison(runs: Runs) -> Parts:
     by_id = {point["id"]: point for point in deployments.speed_points(runs.entries)}
-    pairs = grouped((found for found in runs.summary["comparisons"] if found["a"] in by_id), lambda found: (found["a"], found["b"]))
+    pairs = grouped(
+        (found for found in runs.summary["comparisons"] if found["a"] in by_id), lambda found: (found["a"], found["b"])
+    )
     if not pairs:
         return
     rows = [
@@ -33,27 +53,50 @@ def comparison(runs: Runs) -> Parts:
     firsts = [found[0] for found in pairs.values()]
     unknown = ", ".join(dict.fromkeys(name for found in firsts for name in found["possible_confounders"]))
     baselines = {row["baseline"] for row in rows}
-    notes = [f"Each cell is the target ÷ the baseline; a lower time is better. {_verdict_words(runs)}", fixed_words(rows)]
+    notes = [
+        f"Each cell is the target ÷ the baseline; a lower time is better. {_verdict_words(runs)}",
+        fixed_words(rows),
+    ]
     notes += [f"Not known of both sides, so possible confounders: {unknown}."] * bool(unknown)
     apart = sum(not found["interleaved"] for found in firsts)
-    notes += [f"In {apart} of {len(firsts)} rows the sides were not interleaved, so drift of the machine may favour one."] * bool(apart)
+    notes += [
+        f"In {apart} of {len(firsts)} rows the sides were not interleaved, so drift of the machine may favour one."
+    ] * bool(apart)
     columns = keyed(rows, "concurrency") | ({"baseline": None} if len(baselines) > 1 else {})
     columns |= {f"{metric} ratio": name for metric, name in _NAMES.items()} | {"confounders": "Also differs"}
     title = "Each target against its baseline" if len(baselines) > 1 else f"Each target against {rows[0]['baseline']}"
     yield Heading("Is the difference real?")
-    yield build("comparison", title, rows, columns, " ".join(filter(None, notes)), [by_id[key] for pair in pairs for key in pair if key in by_id])
+    yield build(
+        "comparison",
+        title,
+        rows,
+        columns,
+        " ".join(filter(None, notes)),
+        [by_id[key] for pair in pairs for key in pair if key in by_id],
+    )
 
 
 def ranking(runs: Runs) -> Parts:
     points = usable(deployments.speed_points(runs.entries))
-    groups = grouped(points, lambda point: (point["family"], same_setting(point), point["setup"]["timing level"], point["setup"]["method version"]))
+    groups = grouped(
+        points,
+        lambda point: (
+            point["family"],
+            same_setting(point),
+            point["setup"]["timing level"],
+            point["setup"]["method version"],
+        ),
+    )
     rows, orders = [], []
     for group in (group for group in groups.values() if len(group) > 2):
         ranks = {metric: rank(group, metric, runs.settings.margin) for metric in METRICS}
         for point in sorted(group, key=lambda point: point["tpot_p50_s"] or 1e9):
             places = {metric: found[point["id"]] for metric, found in ranks.items() if point["id"] in found}
             tied = {metric: list(ranks[metric].values()).count(place) > 1 for metric, place in places.items()}
-            rows.append(shown([point])[0] | {f"{metric} rank": f"{place}{' (tied)' * tied[metric]}" for metric, place in places.items()})
+            rows.append(
+                shown([point])[0]
+                | {f"{metric} rank": f"{place}{' (tied)' * tied[metric]}" for metric, place in places.items()}
+            )
         for members in grouped(group, lambda point: point["run"]).values():
             found = rank(members, "tpot_p50_s", runs.settings.margin)
             orders.append({point["target"]: found[point["id"]] for point in members if point["id"] in found})
@@ -81,7 +124,10 @@ def factors(runs: Runs) -> Parts:
         points = [by_id[result["a"]] for result in results]
         for result, point in zip(results, points, strict=True):
             levels = f"{result['level']} ÷ {result['base_level']}"
-            rows.append(shown([point])[0] | {"levels": levels, "ratio": ratio_words(result), "confounders": result["confounders"] or None})
+            rows.append(
+                shown([point])[0]
+                | {"levels": levels, "ratio": ratio_words(result), "confounders": result["confounders"] or None}
+            )
             if result["flips_from"]:
                 early, late = (result["base_level"], result["level"])[:: 1 if result["verdict"] == "better" else -1]
                 where = setting_words(point, varying(points, without=["concurrency"]))
@@ -91,9 +137,15 @@ def factors(runs: Runs) -> Parts:
                 )
         yield Heading(f"What does {fact} change?")
         yield Text(at_most(flips) or ["No change of winner is shown between the loads measured."])
-        columns = keyed(points, "concurrency") | {"levels": fact.capitalize(), "ratio": "Throughput ratio", "confounders": "Also differs"}
+        columns = keyed(points, "concurrency") | {
+            "levels": fact.capitalize(),
+            "ratio": "Throughput ratio",
+            "confounders": "Also differs",
+        }
         sides = [by_id[result[side]] for result in results for side in "ab"]
-        yield build(f"ratio-{slug(fact)}", f"Throughput by {fact}, all else equal", rows, columns, _verdict_words(runs), sides)
+        yield build(
+            f"ratio-{slug(fact)}", f"Throughput by {fact}, all else equal", rows, columns, _verdict_words(runs), sides
+        )
 
 
 def size(runs: Runs) -> Parts:
@@ -106,7 +158,9 @@ def size(runs: Runs) -> Parts:
         if key in data:  # a dense model uses all its parameters
 
             def draw(ax, part, colours, key=key):  # type: ignore[no-untyped-def]
-                sns.scatterplot(part, x=key, y="decode_tok_s", hue="label", palette=colours, s=50, ax=ax).set_xscale("log")
+                sns.scatterplot(part, x=key, y="decode_tok_s", hue="label", palette=colours, s=50, ax=ax).set_xscale(
+                    "log"
+                )
 
             lightest = data[data.concurrency == data.concurrency.min()].fillna({key: data.params_b})
             title = f"Decode speed against {'total' if key == 'params_b' else 'active'} parameters"

@@ -18,10 +18,15 @@ def _points(found: Figures) -> str:
 
 def _decision(row: Figures, margin: float) -> Figures:
     if row["smallest"] is None:
-        return row | {"label": "none", "why": f"No model is within {seconds(row['limit_s'])}. These are the figures of the quickest, {row['label']}."}
+        return row | {
+            "label": "none",
+            "why": f"No model is within {seconds(row['limit_s'])}. These are the figures of the quickest, {row['label']}.",
+        }
     if row["gain"]:
         return row | {"why": f"More accurate than {row['gain']['over']} by {_points(row['gain'])}."}
-    return row | {"why": f"The smallest within the limit. No larger one within it is shown to be over {margin * 100:g} points better."}
+    return row | {
+        "why": f"The smallest within the limit. No larger one within it is shown to be over {margin * 100:g} points better."
+    }
 
 
 def quality(runs: Runs) -> Parts:
@@ -30,10 +35,22 @@ def quality(runs: Runs) -> Parts:
         return
     yield Heading("Is the larger model worth it?")
     if decided := accuracy.decisions(points, settings):
-        columns = {"task": None} | keyed(decided) | {"label": "Choose", "accuracy": None, "latency_p50_s": None, "why": None}
+        columns = (
+            {"task": None} | keyed(decided) | {"label": "Choose", "accuracy": None, "latency_p50_s": None, "why": None}
+        )
         note = f"The latency limit is {seconds(decided[0]['limit_s'])} at p50. Size is by parameters, then weights, else by the study's order."
-        yield build("decision", "Decision for each task", [_decision(row, settings.accuracy_margin) for row in decided], columns, note, usable(points))
-    by_id, paired = {point["id"]: point for point in points}, {found["a"]: found for found in runs.summary["accuracy_differences"]}
+        yield build(
+            "decision",
+            "Decision for each task",
+            [_decision(row, settings.accuracy_margin) for row in decided],
+            columns,
+            note,
+            usable(points),
+        )
+    by_id, paired = (
+        {point["id"]: point for point in points},
+        {found["a"]: found for found in runs.summary["accuracy_differences"]},
+    )
     rows = shown(points)
     for row in rows:
         if row.get("accuracy") is not None:
@@ -41,9 +58,19 @@ def quality(runs: Runs) -> Parts:
         if found := paired.get(row["id"]):
             row["paired"] = f"{_points(found)} {found['verdict'].replace('_', ' ')}"
     names = ", ".join(dict.fromkeys(by_id[found["b"]]["label"] for found in paired.values()))
-    columns = keyed(points, "task") | {"items": None, "accuracy": (None, None, 1), "interval": "Interval (%)", "format_valid": (None, None, 1), "paired": "Against the baseline"}
+    columns = keyed(points, "task") | {
+        "items": None,
+        "accuracy": (None, None, 1),
+        "interval": "Interval (%)",
+        "format_valid": (None, None, 1),
+        "paired": "Against the baseline",
+    }
     columns |= dict.fromkeys(["latency_p50_s", "gpu_s_per_request", "cost_per_request", "verdict", "because"])
-    note = f"The difference from the baseline ({names}) is paired by item; its verdict is McNemar's exact test." if names else ""
+    note = (
+        f"The difference from the baseline ({names}) is paired by item; its verdict is McNemar's exact test."
+        if names
+        else ""
+    )
     yield build("accuracy", "Accuracy on each task", rows, columns, note)
     if graded := usable(accuracy.graded(points)):
         yield Plot(
@@ -60,13 +87,25 @@ def quality(runs: Runs) -> Parts:
 
 def _failures(runs: Runs, by_id: dict[str, Figures]) -> Parts:
     requests = runs.requests
-    wrong = requests[~requests.correct.fillna(True) & requests.reply.notna() & (requests.phase == "measured") & (requests.status == "ok")]
+    wrong = requests[
+        ~requests.correct.fillna(True)
+        & requests.reply.notna()
+        & (requests.phase == "measured")
+        & (requests.status == "ok")
+    ]
     wrong = wrong[wrong.point.isin(by_id)].sort_values("item", kind="stable")
     turns = wrong.assign(turn=wrong.groupby("point", observed=True).cumcount()).sort_values("turn", kind="stable")
     rows = [
-        by_id[row.point] | {key: text[:_EXCERPT] + "…" * (len(text) > _EXCERPT) for key in ("prompt", "reply", "expected") if (text := getattr(row, key))}
+        by_id[row.point]
+        | {
+            key: text[:_EXCERPT] + "…" * (len(text) > _EXCERPT)
+            for key in ("prompt", "reply", "expected")
+            if (text := getattr(row, key))
+        }
         for row in turns.head(_FAILURES_SHOWN).itertuples()
     ]
     if rows:
         columns = dict.fromkeys(["label", "task", "prompt", "reply", "expected"])
-        yield build("failures", "A few wrong answers", rows, columns, "The first of each point. All are in requests.parquet.")
+        yield build(
+            "failures", "A few wrong answers", rows, columns, "The first of each point. All are in requests.parquet."
+        )

@@ -29,27 +29,85 @@ _GLOSSARY = {
 def targets(runs: Runs) -> Parts:
     firsts = [group[0] for group in grouped(runs.entries, lambda point: point["label"]).values()]
     facts = list(dict.fromkeys(name for point in firsts for name in point["facts"]))
-    rows = [{name: "unknown" if point["facts"].get(name) is None else point["facts"][name] for name in facts} | {"label": point["label"]} for point in firsts]
+    rows = [
+        {name: "unknown" if point["facts"].get(name) is None else point["facts"][name] for name in facts}
+        | {"label": point["label"]}
+        for point in firsts
+    ]
     yield Heading("What was measured")
-    yield build("targets", "Facts of each target", rows, dict.fromkeys(["label", *facts]), "As the study states them, or as the run recorded them.", firsts)
+    yield build(
+        "targets",
+        "Facts of each target",
+        rows,
+        dict.fromkeys(["label", *facts]),
+        "As the study states them, or as the run recorded them.",
+        firsts,
+    )
     remote = [point for point in runs.entries if point["round_trip_s"] and point["ttft_p50_s"]]
-    lightest = [min(group, key=lambda point: point["ttft_p50_s"]) for group in grouped(remote, lambda point: point["label"]).values()]
+    lightest = [
+        min(group, key=lambda point: point["ttft_p50_s"])
+        for group in grouped(remote, lambda point: point["label"]).values()
+    ]
     if lightest:
-        rows = [p | {"round_trip_share": p["round_trip_s"] / p["ttft_p50_s"], "region": p["setup"]["client region"] or "not stated"} for p in lightest]
-        columns = {"label": None, "region": "Client's region"} | dict.fromkeys(["round_trip_s", "tls_p50_s", "ttft_p50_s", "round_trip_share"])
-        yield build("network", "The network's part", rows, columns | {"tls_p50_s": "TLS handshake"}, "Against each target's lowest median TTFT.")
+        rows = [
+            p
+            | {
+                "round_trip_share": p["round_trip_s"] / p["ttft_p50_s"],
+                "region": p["setup"]["client region"] or "not stated",
+            }
+            for p in lightest
+        ]
+        columns = {"label": None, "region": "Client's region"} | dict.fromkeys(
+            ["round_trip_s", "tls_p50_s", "ttft_p50_s", "round_trip_share"]
+        )
+        yield build(
+            "network",
+            "The network's part",
+            rows,
+            columns | {"tls_p50_s": "TLS handshake"},
+            "Against each target's lowest median TTFT.",
+        )
     rows = []
     for point in firsts:
         run = next(run for run in runs.sources if run.manifest.id == point["run"])
         entries = run.parts[point["part"]].entries
-        engine = next((entry.engine for entry in entries if isinstance(entry, Start) and entry.target == point["target"]), {})
+        engine = next(
+            (entry.engine for entry in entries if isinstance(entry, Start) and entry.target == point["target"]), {}
+        )
         pin = run.manifest.plan.models.get(f"{point['family']}/{point['target']}", {})
         if engine.get("command") or "file" in pin:
-            seen = {"build": engine.get("build"), "driver": engine.get("driver"), "cpu_features": engine.get("cpu_features")}
-            rows.append(point | seen | {"file": pin.get("file"), "sha256": pin.get("sha256"), "command": shlex.join(engine.get("command", []))})
+            seen = {
+                "build": engine.get("build"),
+                "driver": engine.get("driver"),
+                "cpu_features": engine.get("cpu_features"),
+            }
+            rows.append(
+                point
+                | seen
+                | {
+                    "file": pin.get("file"),
+                    "sha256": pin.get("sha256"),
+                    "command": shlex.join(engine.get("command", [])),
+                }
+            )
     if rows:
-        columns = {"label": None, "build": None, "driver": None, "cpu_features": "Built for", "file": "Model file", "sha256": "SHA-256", "command": None}
-        yield build("engines", "Engines that the study started", rows, columns, "The command is that of each target's first scenario.", ())
+        columns = {
+            "label": None,
+            "build": None,
+            "driver": None,
+            "cpu_features": "Built for",
+            "file": "Model file",
+            "sha256": "SHA-256",
+            "command": None,
+        }
+        yield build(
+            "engines",
+            "Engines that the study started",
+            rows,
+            columns,
+            "The command is that of each target's first scenario.",
+            (),
+        )
 
 
 def _scenario_words(scenario: Scenario) -> str:
@@ -58,7 +116,9 @@ def _scenario_words(scenario: Scenario) -> str:
         "rounds": "requests left together from a barrier, in {rounds} measured rounds after {warmup} of warm-up",
         "concurrency": "each stream was refilled at once, in {repeats} repeat(s) with warm-ups left out",
         "sustained": "{load} load ran for " + seconds(getattr(scenario, "duration", 0)) + ", gaps kept",
-        "capacity": "requests left on " + ("a recorded" if value.get("trace") else "a {arrivals}") + " schedule, whatever the server did",
+        "capacity": "requests left on "
+        + ("a recorded" if value.get("trace") else "a {arrivals}")
+        + " schedule, whatever the server did",
         "prefix_cache": "prompts with a shared opening were timed against prompts with none, in {repeats} repeat(s)",
         "reasoning": "replies ran to their natural end or the limit, in {repeats} repeat(s)",
         "quality": "each item was asked once, with no prefix, and graded by a program",
@@ -76,7 +136,9 @@ def _run_words(run: Run) -> str:
         f"Measured on {manifest.started[:10]} with benchbook {where['packages'].get('benchbook', '')} (method {manifest.method}, run "
         f"{manifest.id}, seed {run.study.seed}, plan {manifest.plan_sha256[:12]}) from {where['cpu']['cores']} cores of "
         f"{where['cpu']['model']} with {where['memory_bytes'] / 2**30:.0f} GiB, on {where['os']}{region}. "
-        + " ".join(_scenario_words(s) for s in run.study.scenarios if any(point["scenario"] == s.name for point in run.points))
+        + " ".join(
+            _scenario_words(s) for s in run.study.scenarios if any(point["scenario"] == s.name for point in run.points)
+        )
     )
 
 
@@ -89,7 +151,12 @@ def methods(runs: Runs) -> Parts:
     )
     throughput = f"Throughput is {'; or '.join(BASES[basis] for basis in bases)}. " if bases else ""
     yield Heading("Methods")
-    yield Text([" ".join(map(_run_words, runs.sources)) + f" {general}{throughput}Intervals are 95%, with the repeat as the unit."])
+    yield Text(
+        [
+            " ".join(map(_run_words, runs.sources))
+            + f" {general}{throughput}Intervals are 95%, with the repeat as the unit."
+        ]
+    )
 
 
 def notebooks(runs: Runs) -> Parts:
@@ -97,8 +164,12 @@ def notebooks(runs: Runs) -> Parts:
     links = {}
     for run in runs.sources:
         for name in run.parts:
-            if (page := run.path / name / "notebook.html").exists():
-                links[name + f" ({run.manifest.id})" * (len(runs.sources) > 1)] = quote(os.path.relpath(page).replace(os.sep, "/"))
+            if (page := run.path / name / "notebook.html").exists() or (
+                run.manifest.finished and not run.manifest.files and page.with_suffix(".ipynb").exists()
+            ):
+                links[name + f" ({run.manifest.id})" * (len(runs.sources) > 1)] = quote(
+                    os.path.relpath(page).replace(os.sep, "/")
+                )
     if links:
         yield Heading("Executed notebooks")
         yield Links(links)

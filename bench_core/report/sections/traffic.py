@@ -5,7 +5,21 @@ import seaborn as sns
 from bench_core.analysis.comparisons import compare, grouped
 from bench_core.analysis.runs import Runs, frame_of
 from bench_core.analysis.speed import Figures
-from bench_core.report.parts import SETTINGS, Heading, Parts, Plot, Text, at_most, fixed_words, keyed, number, of_notebook, ratio_words, seconds, shown
+from bench_core.report.parts import (
+    SETTINGS,
+    Heading,
+    Parts,
+    Plot,
+    Text,
+    at_most,
+    fixed_words,
+    keyed,
+    number,
+    of_notebook,
+    ratio_words,
+    seconds,
+    shown,
+)
 from bench_core.report.table import build
 
 
@@ -13,16 +27,26 @@ def _limits(runs: Runs) -> str:
     slos = {s.name: slo for run in runs.sources for s in run.study.scenarios if (slo := getattr(s, "slo", None))}
     sentences = []
     for name, slo in slos.items():
-        limits = [f"{word} ≤ {seconds(limit)}" for word, limit in (("TTFT", slo.ttft), ("TPOT", slo.tpot), ("latency", slo.latency)) if limit]
-        sentences.append(f"Limits{f' of {name}' * (len(slos) > 1)}: {', '.join(limits)} for {slo.attainment * 100:g}% of requests.")
+        limits = [
+            f"{word} ≤ {seconds(limit)}"
+            for word, limit in (("TTFT", slo.ttft), ("TPOT", slo.tpot), ("latency", slo.latency))
+            if limit
+        ]
+        sentences.append(
+            f"Limits{f' of {name}' * (len(slos) > 1)}: {', '.join(limits)} for {slo.attainment * 100:g}% of requests."
+        )
     return " ".join(sentences)
 
 
 def _bracket(row: Figures) -> str:
     met, missed = row["max_rate_rps"], row["missed_rate_rps"]
     if met is None:
-        return f"{row['label']} was not shown to meet the limits at any rate" + (f"; it missed them at {number(missed)} requests/s." if missed else ".")
-    ending = f" and missed them at {number(missed)}" if missed else ", the highest rate tried; its capacity may be higher"
+        return f"{row['label']} was not shown to meet the limits at any rate" + (
+            f"; it missed them at {number(missed)} requests/s." if missed else "."
+        )
+    ending = (
+        f" and missed them at {number(missed)}" if missed else ", the highest rate tried; its capacity may be higher"
+    )
     return f"{row['label']} met the limits at {number(met)} requests/s{ending}."
 
 
@@ -35,9 +59,24 @@ def capacity(runs: Runs) -> Parts:
         by_id = {point["id"]: point for point in points}
         rows = [by_id[row["point"]] | row for row in found]
         yield Text(at_most([_bracket(row) for row in rows]))
-        columns = keyed(rows) | dict.fromkeys(["max_rate_rps", "missed_rate_rps", "goodput_rps"]) | {"steps": "Rates tried"}
-        yield build("capacity", "Capacity within the limits", rows, columns, f"{_limits(runs)} The capacity lies between the two rates.")
-    figures = ["offered_rps", "attainment", "limits_met", "goodput_rps", "ttft_from_schedule_p50_s", "ttft_from_schedule_p95_s"]
+        columns = (
+            keyed(rows) | dict.fromkeys(["max_rate_rps", "missed_rate_rps", "goodput_rps"]) | {"steps": "Rates tried"}
+        )
+        yield build(
+            "capacity",
+            "Capacity within the limits",
+            rows,
+            columns,
+            f"{_limits(runs)} The capacity lies between the two rates.",
+        )
+    figures = [
+        "offered_rps",
+        "attainment",
+        "limits_met",
+        "goodput_rps",
+        "ttft_from_schedule_p50_s",
+        "ttft_from_schedule_p95_s",
+    ]
     figures += ["latency_from_schedule_p50_s", "latency_from_schedule_p95_s", "throughput_tok_s", "send_delay_p99_s"]
     columns = keyed(points) | dict.fromkeys([*figures, "requests_ok", "requests_failed", "verdict", "because"])
     yield build("capacity-steps", "Each rate", shown(points), columns, f"{fixed_words(points)} {_limits(runs)}".strip())
@@ -62,7 +101,9 @@ def prefix_cache(runs: Runs) -> Parts:
         for point, result in zip(warm, results, strict=True):
             codes = {found["code"] for found in point["findings"]}
             hits = "not reported" if "cache_unconfirmed" in codes else "no" if "cache_missed" in codes else "yes"
-            rows.append(point | {"state": "warm", "ratio": ratio_words(result), "hits": hits if point["requests_ok"] else None})
+            rows.append(
+                point | {"state": "warm", "ratio": ratio_words(result), "hits": hits if point["requests_ok"] else None}
+            )
         if results and results[-1]:
             lines.append(
                 f"{cold['label']}: with {warm[-1]['shared_tokens']:,} tokens shared, the first token took "
@@ -71,16 +112,38 @@ def prefix_cache(runs: Runs) -> Parts:
     yield Heading("What does the prefix cache gain?")
     if lines:
         yield Text(at_most(lines))
-    columns = keyed(points, "shared_tokens") | {"state": "Cache", "cached_tokens_p50": None, "hits": "Hits confirmed", "ttft_p50_s": None}
+    columns = keyed(points, "shared_tokens") | {
+        "state": "Cache",
+        "cached_tokens_p50": None,
+        "hits": "Hits confirmed",
+        "ttft_p50_s": None,
+    }
     columns |= {"ratio": "TTFT ÷ cold", "requests_ok": None, "verdict": None, "because": None}
     yield build("prefix-cache", "Cold against warm", shown(rows), columns, fixed_words(points))
 
 
 def reasoning(runs: Runs) -> Parts:
     if points := of_notebook(runs, "reasoning"):
-        figures = ["visible_tokens_mean", "hidden_tokens_mean", "output_tokens_mean", "reasoning_tokens_mean", "limit_covers_reasoning"]
-        figures += ["ttft_p50_s", "first_answer_p50_s", "requests_ok", "requests_unanswered", "requests_at_limit", "cost_per_answer"]
-        columns = keyed(points, "output_tokens") | {"output_tokens": "Limit"} | dict.fromkeys([*figures, "verdict", "because"])
+        figures = [
+            "visible_tokens_mean",
+            "hidden_tokens_mean",
+            "output_tokens_mean",
+            "reasoning_tokens_mean",
+            "limit_covers_reasoning",
+        ]
+        figures += [
+            "ttft_p50_s",
+            "first_answer_p50_s",
+            "requests_ok",
+            "requests_unanswered",
+            "requests_at_limit",
+            "cost_per_answer",
+        ]
+        columns = (
+            keyed(points, "output_tokens")
+            | {"output_tokens": "Limit"}
+            | dict.fromkeys([*figures, "verdict", "because"])
+        )
         note = (
             "Billed = visible + hidden; reasoning may be either, and is estimated from the chunks where the server does not count it. "
             "The limit covers reasoning if no reply was billed beyond it, which only a reply near the limit can disprove."

@@ -1,0 +1,230 @@
+"""The `benchbook` command: parse, call, print. Each command imports what it needs, so that --help is instant."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bench_core.errors import BadInput, Explained
+
+FOLDER = click.Path(path_type=Path)
+out_option = click.option("--out", type=FOLDER, metavar="DIR", help="A new or empty folder to write into.")
+set_option = click.option(
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a key, as in rounds.concurrency=[1,8]."
+)
+only_option = click.option("--only", multiple=True, metavar="TARGET", help="Leave out the other targets.")
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        logging.getLogger("bench_core").addHandler(logging.StreamHandler())
+        logging.getLogger("bench_core").propagate = False
+        try:
+            ctx.exit(super().invoke(ctx) or 0)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except (Explained, OSError) as error:
+            from bench_core.runner.terminal import say
+
+            say(f"Error: {error}", error=True)
+            ctx.exit(getattr(error, "exit_status", 1))
+
+
+@click.group(
+    cls=Commands,
+    epilog="Exit status: 0 done; 1 failed or incomplete; 2 bad input, nothing sent; 3 done, but a point is invalid or a check found a fault; 130 interrupted.",
+)
+@click.version_option(package_name="benchbook")
+def main() -> None:
+    """LLM speed benchmarks that can be checked."""
+
+
+@main.command()
+@click.argument("study", required=False)
+@set_option
+@only_option
+@out_option
+@click.option("--from", "earlier", type=FOLDER, metavar="RUN", help="Measure again with that run's pinned plan.")
+@click.option("--resume", type=FOLDER, metavar="DIR", help="Measure what an unfinished run lacks.")
+@click.option("--yes", is_flag=True, help="With --from: start its commands and send its keys without asking.")
+def run(
+    study: str | None,
+    overrides: tuple[str],
+    only: tuple[str],
+    out: Path | None,
+    earlier: Path | None,
+    resume: Path | None,
+    yes: bool,
+) -> int:
+    """Run a study, given by path or by name."""
+    from bench_core.runner import conduct, pinning, preview
+    from bench_core.runner.plan import draft
+    from bench_core.runner.terminal import say
+    from bench_core.study.loader import load_study
+
+    if [study, earlier, resume].count(None) != 2:
+        raise BadInput("give one of STUDY, --from RUN and --resume DIR.")
+    if study:
+        return conduct.start(draft(load_study(study, overrides, only)), out)
+    if overrides or only or (resume and out):
+        raise BadInput(
+            "a pinned plan cannot be changed. --set and --only go with a STUDY, and --resume stays in its folder."
+        )
+    if resume:
+        return conduct.resume(resume)
+    plan, manifest = pinning.reopen(Path(str(earlier)))
+    if acts := preview.needing_consent(plan):
+        say("\n".join(["This plan would:", *(f"  {act}" for act in acts)]), error=True)
+        if not yes and not _agreed():
+            raise BadInput("nothing was started. Answer y, or pass --yes, if you trust this plan.")
+    plan.loaded.overrides.append(f"--from {manifest.id}")
+    return conduct.start(plan, out, manifest)
+
+
+def _agreed() -> bool:
+    try:
+        return click.confirm("Go ahead?", err=True)
+    except click.Abort:
+        return False
+
+
+@main.command()
+@click.argument("url")
+@click.option("--model", help="Needed if the server has several.")
+@click.option("--concurrency", default="1,8,32", show_default=True, help="Streams at once, for each point.")
+@click.option("--input-tokens", default=256, show_default=True)
+@click.option("--output-tokens", default=128, show_default=True)
+@click.option("--requests", type=int, help="Measured requests in each repeat.  [default: 4 a stream, at least 8]")
+@click.option("--warmup", type=int, help="Requests before those.  [default: 1 a stream, at least 2]")
+@click.option("--repeats", default=3, show_default=True)
+@click.option("--api-key-env", metavar="NAME", help="The environment variable that holds the key.")
+@out_option
+def quick(
+    url: str, model: str | None, concurrency: str, api_key_env: str | None, out: Path | None, **numbers: int | None
+) -> int:
+    """Benchmark one OpenAI-compatible endpoint."""
+    from bench_core.runner import conduct
+    from bench_core.runner.plan import draft
+    from bench_core.study.quick import quick_study
+
+    loaded, text = quick_study(url, model, api_key_env, concurrency, numbers)
+    return conduct.start(draft(loaded), out, study_text=text)
+
+
+@main.command()
+@click.argument("study")
+@set_option
+@only_option
+def plan(study: str, overrides: tuple[str], only: tuple[str]) -> None:
+    """Validate a study and show what it would do. Sends nothing."""
+    from bench_core.engines.launch import missing
+    from bench_core.runner import preview
+    from bench_core.runner.plan import draft, lacks
+    from bench_core.runner.terminal import say
+    from bench_core.study.loader import load_study
+
+    drafted = draft(load_study(study, overrides, only))
+    programs = (
+        f"{problem}." for _, target in drafted.used() if target.engine != "local" and (problem := missing(target))
+    )
+    drafted.notes += dict.fromkeys([*lacks(drafted), *programs])
+    say(preview.describe(drafted))
+
+
+@main.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=FOLDER)
+@click.option("--set", "overrides", multiple=True, metavar="report.KEY=VALUE", help="Change a report setting.")
+@out_option
+def report(runs: tuple[Path], overrides: tuple[str], out: Path | None) -> int:
+    """Rebuild the report from one or more runs, offline."""
+    from bench_core.runner import publishing
+
+    return publishing.report(list(runs), list(overrides), out)
+
+
+@main.command()
+@click.argument("run", type=FOLDER)
+def verify(run: Path) -> int:
+    """Check a run's hashes, and recompute its numbers from the raw rows."""
+    from bench_core.runner import verify as checking
+    from bench_core.runner.terminal import say
+
+    faults, remarks = checking.verify(run)
+    lines = [f"Note: {remark}." for remark in remarks[:20]] + [f"Fault: {fault}" for fault in faults[:40]]
+    verdict = (
+        f"{len(faults)} fault(s) found."
+        if faults
+        else "Verified: every file matches its hash, and every number its raw rows."
+    )
+    say("\n".join([*lines, verdict]))
+    return 3 if faults else 0
+
+
+@main.command()
+@click.argument("table", type=FOLDER)
+@click.option("--output-tokens", type=click.IntRange(1), help="Tokens in each reply, if the table does not say.")
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="ROLE=HEADER",
+    help="Name a column, as in latency=E2E or latency=E2E:ms.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def audit(table: Path, output_tokens: int | None, columns: tuple[str], as_json: bool) -> int:
+    """Check the arithmetic of a published table (CSV, Markdown or xlsx)."""
+    from bench_core.analysis import audit as auditing
+    from bench_core.runner.terminal import say
+
+    if any("=" not in column for column in columns):
+        raise BadInput('--column takes ROLE=HEADER, as in --column "throughput=Total speed".')
+    result = auditing.audit(table, output_tokens, dict(column.split("=", 1) for column in columns))
+    say(json.dumps(result, indent=1) if as_json else auditing.in_words(result))
+    return 3 if result["questions"] else 0 if result["checked"] else 1
+
+
+@main.command("import")
+@click.argument("file", type=FOLDER)
+@click.option("--out", type=FOLDER, required=True, metavar="DIR", help="A new or empty folder for the run.")
+@click.option("--name", help="What to call the target.  [default: the file's model, or its name]")
+def import_(file: Path, out: Path, name: str | None) -> int:
+    """Make a run from AIPerf's profile_export.jsonl or vLLM's detailed JSON."""
+    from bench_core.record.importers import import_run
+    from bench_core.runner import lifecycle, publishing
+
+    manifest = import_run(file, out.absolute(), name)
+    with lifecycle.alive(out.absolute(), manifest):
+        return publishing.finish(out.absolute(), manifest)
+
+
+@main.command()
+def calibrate() -> None:
+    """Measure this machine's client error and ceiling."""
+    from bench_core.runner import calibrate as calibrating
+    from bench_core.runner.terminal import say, show_table
+
+    levels = []
+    for level in calibrating.calibrate():
+        say(f"Measured {level['streams']:,} stream(s).", error=True)
+        levels.append(level)
+    say("Simulated load on the reference server. Error: our TTFT minus the one in the server's own log.\n")
+    show_table(*calibrating.table(levels))
+    say(f"\n{calibrating.conclusion(levels)}")
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=FOLDER)
+def init(folder: Path) -> None:
+    """Copy the notebooks and params into a workspace. Overwrites nothing."""
+    from bench_core.study import workspace
+
+    if folder.is_file():
+        raise BadInput(f"{folder} is a file. Give a folder.")
+    written, kept = workspace.init(folder)
+    click.echo(
+        f"Wrote {len(written)} files into {folder}"
+        + (f", and left {len(kept)} that were there alone." if kept else ".")
+    )
+    click.echo(f"Next: cd {folder}, edit params/studies/endpoint.yaml, then `benchbook run endpoint`.")

@@ -1,0 +1,120 @@
+"""Runs a study from end to end: one notebook for each family × scenario, then the report."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bench_core.record import folder
+from bench_core.record.folder import Manifest
+from bench_core.runner import lifecycle, notebooks, pinning, preview, progress, publishing, terminal
+from bench_core.runner.plan import Draft
+from bench_core.runner.terminal import say
+from bench_core.study import notebook_file
+from bench_core.study.scenarios import STUDY_ONLY
+
+T = TypeVar("T")
+INTERRUPTED = 130
+
+
+def start(plan: Draft, out: Path | None, earlier: Manifest | None = None, study_text: str | None = None) -> int:
+    run, manifest = pinning.pin(plan, out, earlier)
+    if study_text:
+        (run / "study.yaml").write_text(study_text, "utf-8")
+    say(preview.describe(plan, with_commands=False), error=True)
+    return _conduct(run, manifest, plan, lifecycle.parts_of(manifest))
+
+
+def resume(run: Path) -> int:
+    run = run.absolute()
+    plan, manifest = pinning.reopen(run)
+    if manifest.status == "complete":
+        say(
+            f"{terminal.shown(run)} is complete, and a finished run is never changed. To add a skipped target, use `run --only`."
+        )
+        return 0
+    folder.lock(run).release()
+    pinning.require_resumable(plan, manifest, run)
+    manifest.status, manifest.reason, manifest.finished, manifest.files = "running", None, None, {}
+    manifest.resumed.append(folder.timestamp())
+    parts = [
+        part
+        for part in lifecycle.parts_of(manifest)
+        if lifecycle.is_lacking(run, manifest, part, skipped_too=True)
+        or not (run / folder.part_name(*part) / "notebook.html").exists()
+    ]
+    return _conduct(run, manifest, plan, parts)
+
+
+def _conduct(run: Path, manifest: Manifest, plan: Draft, parts: list[tuple[str, str]]) -> int:
+    say(f"Run folder: {terminal.shown(run)}", error=True)
+    with lifecycle.alive(run, manifest), _stoppable(run, manifest) as was_stopped:
+        problems = []
+        with terminal.progress_display() as show:
+            for family, scenario in parts:
+                if not was_stopped() and not any(end.status == "budget" for end in lifecycle.ends(run, manifest)):
+                    work = _measuring(run, manifest, plan, family, scenario)
+                    problems.append(_in_thread(work, lambda: show(progress.read(run, plan.study, plan.points))))
+        lifecycle.conclude(run, manifest, next(filter(None, problems), None))
+        status = publishing.finish(run, manifest)
+    if manifest.status != "complete":
+        say(
+            f"The run is {manifest.status}: {manifest.reason}. To go on: benchbook run --resume {terminal.shown(run)}",
+            error=True,
+        )
+    return INTERRUPTED if was_stopped() and manifest.status == "interrupted" else status
+
+
+def _measuring(run: Path, manifest: Manifest, plan: Draft, family: str, name: str) -> Callable[[], str | None]:
+    part, scenario = run / folder.part_name(family, name), plan.study.scenario(name)
+    part.mkdir(exist_ok=True)
+    source = pinning.notebook_of(scenario, avoid=(run,))
+    values = scenario.model_dump(mode="json", exclude=set(STUDY_ONLY), context={"folder": part})
+    values |= {"seed": plan.study.seed, "budget": plan.study.budget and plan.study.budget.model_dump(exclude_none=True)}
+    declared = notebook_file.declared(source)[1]
+    parameters = {key: value for key, value in values.items() if key in declared} | scenario.parameters
+    parameters |= {"family": family, "name": name, "run": ".."}
+
+    def work() -> str | None:
+        (part / "notebook.html").unlink(missing_ok=True)
+        return notebooks.execute(source, part / "notebook.ipynb", parameters, {lifecycle.MEASURE_VARIABLE: manifest.id})
+
+    return work
+
+
+def _in_thread(work: Callable[[], T], tick: Callable[[], None] = lambda: None) -> T:
+    """In the main thread, nbclient would take over the signals."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(work)
+    while not wait([future], timeout=1).done:
+        tick()
+    pool.shutdown()
+    return future.result()
+
+
+@contextlib.contextmanager
+def _stoppable(run: Path, manifest: Manifest) -> Iterator[Callable[[], bool]]:
+    """The first Ctrl-C or SIGTERM stops measuring and reports what there is. A hang-up is ignored."""
+    asked: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        if asked and number == signal.SIGINT:
+            manifest.status, manifest.reason = "interrupted", "the run was stopped"
+            lifecycle.save(run, manifest)
+            os._exit(INTERRUPTED)  # the kernel and the worker notice, and stop the engine
+        asked.append(number)
+        (run / folder.STOP).touch()
+        with contextlib.suppress(OSError):
+            os.write(2, b"\nStopping, then reporting what there is. Ctrl-C again leaves at once.\n")
+
+    handlers: dict[int, Any] = {signal.SIGINT: stop, signal.SIGTERM: stop}
+    handlers |= {signal.SIGHUP: signal.SIG_IGN} if hasattr(signal, "SIGHUP") else {}
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield lambda: bool(asked)
+    finally:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, before[number])

@@ -1,0 +1,126 @@
+"""Starts the worker for one family × scenario, waits for it, and seals what it wrote."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from bench_core import metrics
+from bench_core.engines import model_files
+from bench_core.engines.server import hidden_texts, own_python, scrub
+from bench_core.record import folder, journal, store
+from bench_core.record.folder import Manifest
+from bench_core.record.schema import Block, End
+from bench_core.runner.plan import Draft
+from bench_core.study.loader import Loaded
+from bench_core.worker.job import Job
+from bench_core.worker.recorder import billed
+
+POLL_S = 0.2
+
+
+def _spent(run: Path, plan: Draft) -> tuple[int, float]:
+    """Tokens and cost so far, from the rows of every part and attempt."""
+    tokens, cost = 0, 0.0
+    for family, scenario in dict.fromkeys((point.family, point.scenario) for point in plan.points):
+        part = run / folder.part_name(family, scenario)
+        names = ["target", "status", "input_tokens", "output_tokens", "input_tokens_asked", "output_tokens_asked"]
+        for batch in store.batches(part, "requests"):
+            for target, status, *counts in zip(*(batch[name].to_pylist() for name in names), strict=True):
+                used = billed(status, (counts[0], counts[1]), (counts[2], counts[3]))
+                tokens, cost = (
+                    tokens + sum(used),
+                    cost + (metrics.cost(plan.study.target(family, target), *used, 0) or 0),
+                )
+        for entry in journal.read_log(part):
+            if isinstance(entry, Block) and entry.ended_s:
+                cost += (
+                    metrics.cost(plan.study.target(family, entry.point.target), 0, 0, entry.ended_s - entry.started_s)
+                    or 0
+                )
+    return tokens, cost
+
+
+def _job(run: Path, manifest: Manifest, family: str, scenario: str) -> Job:
+    plan = Draft(Loaded(folder.pinned_study(manifest, run)), manifest.plan.points)
+    points = [point for point in plan.points if (point.family, point.scenario) == (family, scenario)]
+    job = Job(
+        part=str(run / folder.part_name(family, scenario)), study=plan.study.model_dump(mode="json"), family=family, scenario=scenario,
+        points=points, attempt=len(manifest.resumed) + 1, started_unix_s=manifest.started_unix_s, needs={},
+    )  # fmt: skip
+    for name in dict.fromkeys(point.target for point in points):
+        target, pin = plan.study.target(family, name), manifest.plan.models.get(f"{family}/{name}", {})
+        job.needs[name] = plan.needs(family, scenario, name)
+        if "file" in pin:
+            job.models[name] = str(model_files.path_of(target, pin))
+        if target.tokenizer:
+            job.tokenizers[name] = str(
+                model_files.fetch_tokenizer(target.tokenizer, pin["tokenizer"].get("revision"))[0]
+            )
+    if plan.study.budget:
+        job.spent_tokens, job.spent_cost = _spent(run, plan)
+    return job
+
+
+def measure_part(
+    run: Path, manifest: Manifest, family: str, scenario: str, tick: Callable[[], None] = lambda: None
+) -> None:
+    """Blocks until the worker has ended. Ctrl-C, or the run's stop file, ends it early and cleanly."""
+    job = _job(run, manifest, family, scenario)
+    part = Path(job.part)
+    part.mkdir(exist_ok=True)
+    with tempfile.TemporaryFile() as errors:
+        worker = subprocess.Popen(
+            own_python("worker"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            start_new_session=True,
+        )
+        assert worker.stdin
+        try:
+            with contextlib.suppress(KeyboardInterrupt, BrokenPipeError, subprocess.TimeoutExpired):
+                worker.stdin.write(msgspec.json.encode(job, enc_hook=float) + b"\n")
+                worker.stdin.flush()
+                while not (run / folder.STOP).exists() and not _has_ended(worker):
+                    tick()
+        finally:
+            with contextlib.suppress(BrokenPipeError):
+                worker.stdin.close()
+            worker.wait()
+            if hasattr(os, "killpg"):  # whatever a killed worker left in its group
+                with contextlib.suppress(OSError):
+                    os.killpg(worker.pid, 9)
+        errors.seek(0)
+        if worker.returncode:
+            _record_death(
+                part,
+                job.attempt,
+                worker.returncode,
+                scrub(errors.read(1 << 20).decode(errors="replace"), hidden_texts()),
+            )
+    with contextlib.suppress(OSError):  # on a full disk the journals stay, and read just as well
+        store.seal(part)
+
+
+def _has_ended(worker: subprocess.Popen[bytes]) -> bool:
+    try:
+        worker.wait(POLL_S)
+    except subprocess.TimeoutExpired:
+        return False
+    return True
+
+
+def _record_death(part: Path, attempt: int, status: int, output: str) -> None:
+    (part.parent / folder.RESERVE).unlink(missing_ok=True)
+    for block in journal.latest_blocks(journal.read_log(part)).values():
+        if block.status in ("started", "interrupted") and block.attempt == attempt:
+            journal.log(part, msgspec.structs.replace(block, status="worker_lost"))
+    how = f"was killed by signal {-status}" if status < 0 else "failed (see worker.log)"
+    journal.log(part, End(attempt=attempt, status="failed", reason=f"the worker of {part.name} {how}"))
+    if output.strip():
+        (part / "worker.log").write_text(output, "utf-8")

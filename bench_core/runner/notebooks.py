@@ -1,0 +1,66 @@
+"""Executes one notebook with papermill, in this environment's own kernel."""
+
+import json
+import logging
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from bench_core.engines.server import hidden_texts, scrub
+from bench_core.record.folder import write_atomic
+
+
+def execute(source: Path, output: Path, parameters: dict[str, Any], env: dict[str, str]) -> str | None:
+    """Runs `source` in the folder of `output`, which is written on failure too. Returns what went wrong, if anything."""
+    import papermill
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import AsyncKernelManager
+
+    inherited = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+
+    class OwnKernel(AsyncKernelManager):
+        def __init__(self, **options: Any) -> None:
+            # With no kernel folders, a `python3` of the user's cannot win and run another environment.
+            super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+
+        async def start_kernel(self, **options: Any) -> None:
+            # The kernel works in a run folder, and must import nothing from it.
+            options["extra_arguments"] = [*options.get("extra_arguments", []), "--InteractiveShellApp.ignore_cwd=True"]
+            options |= {
+                "env": inherited | env | {"PYTHONSAFEPATH": "1"},
+                "stdout": subprocess.DEVNULL,
+                "stderr": subprocess.DEVNULL,
+            }
+            await super().start_kernel(**options | {"cwd": str(output.parent)})
+
+    for name in ("papermill", "traitlets"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    problem = None
+    with tempfile.TemporaryDirectory() as scratch:  # papermill reads braces in a path as a template
+        copy, executed = Path(scratch, "source.ipynb"), Path(scratch, "executed.ipynb")
+        copy.write_bytes(source.read_bytes())
+        try:
+            papermill.execute_notebook(
+                copy, executed, parameters, kernel_name="python3", progress_bar=False, request_save_on_cell_execute=False,
+                kernel_manager_class=OwnKernel,
+            )  # fmt: skip
+        except papermill.PapermillExecutionError as error:
+            problem = f"{error.ename}: {error.evalue}"
+        except RuntimeError as error:
+            problem = f"its kernel died ({error})"
+        if executed.exists():
+            write_atomic(output, _without_paths(json.loads(executed.read_bytes()), source, output))
+    return problem and scrub(f"{source.name} failed: {problem}", hidden_texts())[:500]
+
+
+def _without_paths(notebook: dict[str, Any], source: Path, output: Path) -> bytes:
+    notebook["metadata"].setdefault("papermill", {}).update(input_path=source.name, output_path=output.name)
+    hidden = hidden_texts()
+    for cell in notebook["cells"]:
+        cell["metadata"].pop("execution", None)
+        for at, shown in enumerate(cell.get("outputs", [])):
+            if shown["output_type"] in ("error", "stream"):
+                cell["outputs"][at] = json.loads(scrub(json.dumps(shown), hidden))
+    return json.dumps(notebook, indent=1, ensure_ascii=False).encode(errors="replace") + b"\n"

@@ -1,0 +1,111 @@
+"""A plan in words: what would be sent, what it would cost, and what would be started."""
+
+import shlex
+from pathlib import Path
+
+from bench_core import metrics
+from bench_core.engines import launch
+from bench_core.record.schema import Point
+from bench_core.runner.plan import Draft
+from bench_core.study.model import Study
+from bench_core.study.targets import Target
+
+
+def _tokens(plan: Draft, point: Point) -> tuple[int, int]:
+    """Input and output tokens of all the point's requests. A user's text is taken as four characters a token."""
+    source, count = plan.material(point.scenario, point.task), (point.warmup + (point.requests or 0)) * point.blocks
+    if source.trace:
+        return tuple(
+            sum(getattr(a, name) for a in source.trace) * point.blocks for name in ("input_tokens", "output_tokens")
+        )  # type: ignore[return-value]
+    each = point.input_tokens or sum(len(item.text) for item in source.items) / len(source.items) / 4
+    return round(each * count), (point.output_tokens or 0) * count
+
+
+def _starts(plan: Draft) -> dict[tuple[str, str, str], int]:
+    starts: dict[tuple[str, str, str], int] = {}
+    for point in plan.points:
+        if plan.study.target(point.family, point.target).engine:
+            again = plan.study.scenario(point.scenario).restart == "each_repeat"
+            starts[point.family, point.scenario, point.target] = point.blocks if again else 1
+    return starts
+
+
+def commands(plan: Draft) -> list[str]:
+    lines = []
+    for family, scenario, name in _starts(plan):
+        target = plan.study.target(family, name)
+        if target.engine != launch.IN_PROCESS:
+            words = launch.command_line(target, plan.needs(family, scenario, name), _model(target), "{port}", None)
+            words[0] = Path(words[0]).name if target.engine == "reference" else words[0]
+            lines.append(shlex.join([*(f"{key}={value}" for key, value in target.env.items()), *words]))
+    return list(dict.fromkeys(lines))
+
+
+def _model(target: Target) -> str:
+    return str(target.model) + (f":{target.quantization}" if target.quantization and not target.model_file else "")
+
+
+def listing(study: Study, points: list[Point]) -> str:
+    lines, width = [f"Study {study.name}: {len(points)} point(s)"], max(len(point.id) for point in points)
+    for point in points:
+        duration = f"{getattr(study.scenario(point.scenario), 'duration', 0):,g} s"
+        amount = (
+            f"{point.requests:,} requests"
+            if point.requests
+            else f"a search, {duration} a step"
+            if point.load == "open"
+            else duration
+        )
+        lines.append(f"  {point.id:<{width}}  {point.blocks} × ({point.warmup:,} warm-up + {amount})")
+    return "\n".join(lines)
+
+
+def describe(plan: Draft, with_commands: bool = True) -> str:
+    study, sent, tokens, cost, unpriced = plan.study, 0, [0, 0], 0.0, set()
+    for point in plan.points:
+        target = study.target(point.family, point.target)
+        used = _tokens(plan, point)
+        sent, tokens = (
+            sent + (point.warmup + (point.requests or 0)) * point.blocks,
+            [tokens[0] + used[0], tokens[1] + used[1]],
+        )
+        if target.price and target.per_hour is None:
+            cost += metrics.cost(target, *used, 0) or 0
+        elif target.price or target.api_key_env:
+            unpriced.add(target.name)
+    open_ended = sum(point.requests is None for point in plan.points)
+    more = f", and what {open_ended} open-ended point(s) add" if open_ended else ""
+    unknown = f"not known for {len(unpriced)} target(s) with an hourly price or none" if unpriced else ""
+    lines = [
+        listing(study, plan.points),
+        f"Requests: {sent:,}{more}; plus a few probes for each target",
+        f"Tokens: about {tokens[0]:,} in and at most {tokens[1]:,} out",
+        f"Cost: {'; '.join(filter(None, [f'about {cost:,.2f}' if cost else '', unknown])) or 'none'}",
+        f"Server starts: {sum(_starts(plan).values())}",
+    ]
+    if budget := study.budget:
+        lines.append(
+            f"Budget: {', '.join(f'{key} {value:,.12g}' for key, value in budget.model_dump(exclude_none=True).items())}"
+        )
+        if cost > (budget.cost or cost) or sum(tokens) > (budget.tokens or sum(tokens)):
+            lines.append("Note: the plan may exceed the budget, which would stop the run early.")
+    if plan.loaded.overrides:
+        lines.append(f"Overrides: {' '.join(plan.loaded.overrides)}")
+    if with_commands and (started := commands(plan)):
+        lines += [
+            "Commands (a flag that a llama-server build lacks is left out and recorded):",
+            *(f"  {line}" for line in started),
+        ]
+    return "\n".join([*lines, *(f"Note: {note}" for note in plan.notes)])
+
+
+def needing_consent(plan: Draft) -> list[str]:
+    """What somebody else's plan would do with this machine's programs, keys and files."""
+    acts = [f"start {line}" for line in commands(plan)]
+    acts += [f"send the key in {t.api_key_env} to {t.url or 'that server'}" for _, t in plan.used() if t.api_key_env]
+    for scenario in plan.study.scenarios:
+        acts += [f"execute the notebook {scenario.source}"] if scenario.source else []
+        acts += [f"send the text of {path}"] if (path := getattr(scenario, "prompts", None)) else []
+        acts += [f"start workers on the cluster {scenario.cluster}"] if scenario.cluster else []
+    return list(dict.fromkeys(acts))

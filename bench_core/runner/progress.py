@@ -1,0 +1,64 @@
+"""How far a run is and how long it has left, read from its folder."""
+
+import json
+import math
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from bench_core.record import folder, journal
+from bench_core.record.schema import Block, Point, Start
+from bench_core.study.model import Study
+
+_SEARCH_STEPS = 9
+
+
+class Progress(NamedTuple):
+    share: float
+    left_s: float | None
+    label: str
+
+    @property
+    def left(self) -> str:
+        if self.left_s is None:
+            return "time left not known yet"
+        minutes, seconds = divmod(round(self.left_s), 60)
+        return f"about {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
+
+
+def _work(point: Point) -> float:
+    """A guess at a block's cost. It only has to rank blocks, since those already measured give the scale."""
+    tokens = (point.input_tokens or 100) / 8 + (point.output_tokens or 100) * (0.2 if point.task else 1)
+    return (point.warmup + (point.requests or 0)) * tokens / math.sqrt(point.concurrency or 1)
+
+
+def read(run: Path, study: Study, points: list[Point]) -> Progress:
+    blocks: dict[tuple[str, int], Block] = {}
+    skipped = set()
+    for family, scenario in dict.fromkeys((point.family, point.scenario) for point in points):
+        entries = journal.read_log(run / folder.part_name(family, scenario))
+        blocks |= journal.latest_blocks(entries)
+        skipped |= {(family, scenario, entry.target) for entry in entries if isinstance(entry, Start) and entry.skipped}
+    now = {"point": "", "block": -1, "share": 0.0, "elapsed_s": 0.0}
+    with suppress(OSError, ValueError):
+        now = json.loads((run / folder.PROGRESS).read_bytes())
+    spent = {key: block.ended_s - block.started_s for key, block in blocks.items() if block.is_done and block.ended_s}
+    current = None if (now["point"], now["block"]) in spent else blocks.get((now["point"], now["block"]))  # type: ignore[arg-type]
+    elapsed, share = (float(now["elapsed_s"]), float(now["share"])) if current else (0.0, 0.0)  # type: ignore[arg-type]
+    seen = [(blocks[key].point, seconds) for key, seconds in spent.items()]
+    pace: dict[str, list[float]] = defaultdict(list)  # seconds for a unit of work, by point, by target and overall
+    for point, seconds in seen + ([(current.point, elapsed / share)] if current and share > 0.2 else []):
+        for key in (point.id, point.target, "") if point.requests and point.load != "open" else ():
+            pace[key].append(seconds / _work(point))
+    left: float = 0.0
+    for point in (p for p in points if (p.family, p.scenario, p.target) not in skipped):
+        paces = pace[point.id] or pace[point.target] or pace[""] or [math.nan]
+        each = getattr(study.scenario(point.scenario), "duration", 0) or _work(point) * sum(paces) / len(paces)
+        if point.load == "open" and point.requests is None:
+            each *= max(_SEARCH_STEPS - sum(key[0].startswith(f"{point.id}-rate") for key in spent), 1)
+        left += sum(each for block in range(point.blocks) if (point.id, block) not in spent)
+    left, done = max(left - elapsed, 0), sum(spent.values()) + elapsed
+    if math.isnan(left):
+        return Progress(0, None, str(now["point"]) or "starting")
+    return Progress(done / ((done + left) or 1), left, str(now["point"]) or "starting")

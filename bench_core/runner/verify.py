@@ -1,0 +1,94 @@
+"""Checks a run folder against itself. It reads files as data, and executes nothing."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench_core.analysis.runs import load_runs
+from bench_core.errors import BadInput, Explained
+from bench_core.record import folder, provenance, store
+from bench_core.record.schema import METHOD
+
+_TOLERANCE = 1e-9  # sums may round otherwise on another processor
+_MAX_ROWS_NAMED = 10
+
+
+def verify(run: Path) -> tuple[list[str], list[str]]:
+    """The faults found, and remarks that are not faults."""
+    manifest = folder.read_manifest(run)
+    if not manifest.files and manifest.status != "complete":
+        raise Explained(
+            f"{run} was never sealed, so it has no hashes to check. Finish it with `run --resume`, or read it with `report`."
+        )
+    faults = [] if provenance.plan_is_intact(run) else [f"{folder.MANIFEST}: the plan differs from its pinned hash"]
+    actual = folder.hash_files(run)
+    for name, digest in manifest.files.items():
+        if actual.get(name) != digest:
+            faults.append(f"{name}: {'differs from its stored hash' if name in actual else 'is missing'}")
+    remarks = [
+        f"{name} was added later, and is not part of the record"
+        for name in sorted(actual.keys() - manifest.files.keys())
+    ]
+    try:
+        runs = load_runs(run)
+        for name in runs.sources[0].parts:
+            faults += _changed_rows(run / name)
+        stored = json.loads((run / folder.SUMMARY).read_bytes())
+    except BadInput as error:
+        return [*faults, str(error)], remarks
+    except (OSError, ValueError) as error:
+        return [*faults, f"{folder.SUMMARY} cannot be read ({type(error).__name__})"], remarks
+    same_code = manifest.code.get("analysing") == provenance.code_hashes()["analysing"]
+    found = list(_differences(stored, json.loads(json.dumps(runs.summary)), folder.SUMMARY, same_code))
+    if manifest.method < METHOD:
+        remarks += [
+            f"by method {METHOD}, where the run used {manifest.method}: {line}"
+            for line in found
+            if ".records" not in line
+        ]
+        found = [line for line in found if ".records" in line]
+    if not same_code:
+        remarks.append(
+            "the run was analysed by another version of benchbook, so wording and figures added since are not compared"
+        )
+    if manifest.status != "complete":
+        remarks.append(f"the run is {manifest.status}: {manifest.reason}")
+    return faults + found, remarks
+
+
+def _changed_rows(part: Path) -> list[str]:
+    named = []
+    for table in store.SCHEMAS:
+        offset = 0
+        for batch in store.batches(part, table):
+            for at in np.flatnonzero(store.checksums(batch) != batch["checksum"].to_numpy())[:_MAX_ROWS_NAMED]:
+                row = batch.slice(at, 1).to_pylist()[0]
+                about = ", ".join(f"{key} {row[key]}" for key in ("request", "point", "time_s") if row.get(key))
+                named.append(f"{part.name}/{table}.parquet: row {offset + at} ({about}) was changed")
+            offset += len(batch)
+    return named[:_MAX_ROWS_NAMED]
+
+
+def _differences(stored: Any, computed: Any, where: str, same_code: bool) -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(computed, dict):
+        for key in stored | computed if same_code else stored:
+            if key not in stored or key not in computed:
+                yield f"{where}.{key}: is {'missing' if key in computed else 'not something that the rows give'}"
+            elif same_code or key != "message":
+                yield from _differences(stored[key], computed[key], f"{where}.{key}", same_code)
+    elif isinstance(stored, list) and isinstance(computed, list) and len(stored) == len(computed):
+        for number, (old, new) in enumerate(zip(stored, computed, strict=True)):
+            name = new.get("id", number) if isinstance(new, dict) else number
+            yield from _differences(old, new, f"{where}[{name}]", same_code)
+    elif isinstance(stored, list) and isinstance(computed, list):
+        yield f"{where}: has {len(stored)} entries, and the rows give {len(computed)}"
+    elif stored != computed and not (
+        isinstance(stored, float)
+        and isinstance(computed, float)
+        and math.isclose(stored, computed, rel_tol=_TOLERANCE, abs_tol=1e-12)
+    ):
+        yield f"{where}: is {str(stored)[:80]}, and the rows give {str(computed)[:80]}"

@@ -1,0 +1,33 @@
+"""The one-target study that `benchbook quick` writes."""
+
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+
+from bench_core.errors import BadInput
+from bench_core.study.loader import Loaded, build_study
+from bench_core.study.yaml_file import Document
+
+
+def quick_study(
+    url: str, model: str | None, key_name: str | None, concurrency: str, numbers: dict[str, int | None]
+) -> tuple[Loaded, str]:
+    """The study, and its text as a file that `run` takes."""
+    if not re.fullmatch(r"\[? *[1-9]\d*( *, *[1-9]\d*)* *\]?", concurrency):
+        raise BadInput("--concurrency takes whole numbers from 1 with commas between them, as in 1,8,32.")
+    target = _given({"name": "endpoint", "url": url, "model": model, "api_key_env": key_name})
+    scenario = _given(
+        {"notebook": "concurrency", "concurrency": [int(n) for n in re.findall(r"\d+", concurrency)], **numbers}
+    )
+    data = {"name": "quick", "families": [{"name": "quick", "targets": [target]}], "scenarios": [scenario]}
+    loaded = build_study(Document(data, Path.cwd(), {(): "quick"}))
+    checked = loaded.study.families[0].targets[0]
+    checked.name = target["name"] = model[-200:] if model and model.isprintable() else urlsplit(str(checked.url)).netloc
+    return loaded, yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
