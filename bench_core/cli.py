@@ -34,7 +34,10 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    epilog="Exit status: 0 done; 1 failed or incomplete; 2 bad input, nothing sent; 3 done, but a point is invalid or a check found a fault; 130 interrupted.",
+    epilog=(
+        "Exit status: 0 done; 1 failed or incomplete; 2 bad input, nothing sent; 3 done, but a point is invalid or a "
+        "check found a fault; 130 interrupted."
+    ),
 )
 @click.version_option(package_name="benchbook")
 def main() -> None:

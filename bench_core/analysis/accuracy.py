@@ -42,7 +42,7 @@ def by_size(points: list[Figures]) -> list[Figures]:
 
 
 def decisions(points: list[Figures], settings: ReportSettings) -> list[Figures]:
-    """The smallest model within the latency limit, unless a larger one within it is shown to be better by the margin."""
+    """The smallest model within the latency limit, unless a larger one there is shown better by the margin."""
     limit, rows = settings.latency_limit or DECISION_LATENCY_S, []
     for group in grouped(usable(graded(points)), lambda point: (point["family"], same_setting(point))).values():
         fitting = by_size(

@@ -93,10 +93,16 @@ def _series(rows: list[Row], axis: str, what: str) -> Iterator[dict[str, Any]]:
             grown, gain = (b.figures[role].value / a.figures[role].value for role in (axis, "throughput"))
             step = f"{a.value(axis):g} → {b.value(axis):g} {'GPUs' if axis == 'gpus' else 'streams'}"
             if grown > 1 and b_low / a_high > grown * (1 + SERIES_MARGIN):
-                message = f"throughput gains {gain:.2f}× from {grown:g}× {what} ({step}), better than linear. What else changed?"
+                message = (
+                    f"throughput gains {gain:.2f}× from {grown:g}× {what} ({step}), better than linear. What else "
+                    "changed?"
+                )
                 yield _question("superlinear", [a, b], message, axis)
             elif grown > 1 and axis == "concurrency" and b_high / a_low < 1 - SERIES_MARGIN:  # more GPUs can be slower
-                message = f"throughput falls by {1 - gain:.0%} as the load rises ({step}). Did requests fail, or memory run out?"
+                message = (
+                    f"throughput falls by {1 - gain:.0%} as the load rises ({step}). Did requests fail, or memory run "
+                    "out?"
+                )
                 yield _question("falls_with_load", [a, b], message, axis)
 
 

@@ -31,7 +31,8 @@ def completeness(item: Evidence, figures: Figures) -> Findings:
         yield (
             "worker_lost",
             "invalid",
-            f"A worker died with {lost} requests in flight, so the load was not the planned one. Measure again with `run --resume`.",
+            f"A worker died with {lost} requests in flight, so the load was not the planned one. Measure again with "
+            "`run --resume`.",
         )
     elif "engine_lost" in statuses:
         yield (
@@ -46,13 +47,15 @@ def completeness(item: Evidence, figures: Figures) -> Findings:
         yield (
             "incomplete",
             "caveat",
-            f"Only {len(item.measured)}{planned} requests were measured: {item.stopped or 'the run is not over'}. `run --resume` measures the rest.",
+            f"Only {len(item.measured)}{planned} requests were measured: {item.stopped or 'the run is not over'}. "
+            "`run --resume` measures the rest.",
         )
     if item.superseded:
         yield (
             "measured_again",
             "note",
-            f"An unfinished attempt left {item.superseded} rows. They are kept, labelled superseded, and not joined to these.",
+            f"An unfinished attempt left {item.superseded} rows. They are kept, labelled superseded, and not joined "
+            "to these.",
         )
 
 
@@ -68,7 +71,8 @@ def errors(item: Evidence, figures: Figures) -> Findings:
         yield (
             "errors",
             _severity((share > item.study.thresholds.errors_invalid and not on_purpose) or not len(item.ok)),
-            f"{share:.1%} of requests failed ({kinds}), for example: “{text}”. They are left out of the times. {remedy}",
+            f"{share:.1%} of requests failed ({kinds}), for example: “{text}”. They are left out of the times. "
+            f"{remedy}",
         )
 
 
@@ -82,7 +86,8 @@ def lengths(item: Evidence, figures: Figures) -> Findings:
             "input_length",
             _severity(share.max() > limits.length_invalid),
             (
-                f"The server counted {worst.input_tokens:,.0f} input tokens where {worst.input_tokens_asked:,.0f} were sent. "
+                f"The server counted {worst.input_tokens:,.0f} input tokens where {worst.input_tokens_asked:,.0f} "
+                "were sent. "
                 "It cuts long prompts, or tokenizes unevenly. Raise its context size, or pin a `tokenizer`."
             ),
         )
@@ -100,7 +105,8 @@ def lengths(item: Evidence, figures: Figures) -> Findings:
             "output_length",
             _severity(forced and is_counted and share.max() > limits.length_invalid),
             (
-                f"{(share > 0).sum()} of {len(ok)} replies were not the length asked for, at worst {worst.output_tokens:,.0f} "
+                f"{(share > 0).sum()} of {len(ok)} replies were not the length asked for, at worst "
+                f"{worst.output_tokens:,.0f} "
                 f"tokens for {worst.output_tokens_asked:,.0f}. {cause} Compare decode speed, not latency."
             ),
         )
@@ -118,7 +124,8 @@ def cache(item: Evidence, figures: Figures) -> Findings:
         yield (
             "cache_missed",
             "caveat",
-            f"Only {cached:,.0f} of {shared:,} shared tokens came from the cache. It is off or has a minimum length; or set `cache_hints`.",
+            f"Only {cached:,.0f} of {shared:,} shared tokens came from the cache. It is off or has a minimum length; "
+            "or set `cache_hints`.",
         )
     elif not shared and (item.scenario.is_cold or isinstance(item.scenario, PrefixCache)):
         template = item.preflight.get("template_tokens", 0)
@@ -128,7 +135,8 @@ def cache(item: Evidence, figures: Figures) -> Findings:
                 "cache_hits",
                 _severity(share.max() > item.study.thresholds.cache_hits_invalid),
                 (
-                    f"Up to {share.max():.0%} of a prompt came from the server's cache, beyond the chat template, so TTFT "
+                    f"Up to {share.max():.0%} of a prompt came from the server's cache, beyond the chat template, so "
+                    "TTFT "
                     "is too low. A gateway may add a prompt of its own; turn prefix caching off."
                 ),
             )
@@ -143,7 +151,8 @@ def client(item: Evidence, figures: Figures) -> Findings:
             "client_limited",
             _severity(share > limits.client_lag_invalid),
             (
-                f"The worker ran up to {lag * 1e3:.1f} ms late (p99) and used {cpu:.0%} of a core, so times may be too long "
+                f"The worker ran up to {lag * 1e3:.1f} ms late (p99) and used {cpu:.0%} of a core, so times may be "
+                "too long "
                 "and throughput too low. Free this machine, or raise `workers`."
             ),
         )
@@ -156,7 +165,8 @@ def client(item: Evidence, figures: Figures) -> Findings:
         yield (
             "late_sends",
             "caveat",
-            f"Requests left up to {figures['send_delay_p99_s'] * 1e3:,.1f} ms after their time (p99), which is counted against the limits. {cause}.",
+            f"Requests left up to {figures['send_delay_p99_s'] * 1e3:,.1f} ms after their time (p99), which is "
+            f"counted against the limits. {cause}.",
         )
 
 
@@ -171,7 +181,8 @@ def load(item: Evidence, figures: Figures) -> Findings:
             "load_not_reached",
             _severity(achieved < limits.load_invalid * planned),
             (
-                f"The load reached {achieved:.3g} of {planned:.4g} {unit}. Streams waited on connections or rate limits, "
+                f"The load reached {achieved:.3g} of {planned:.4g} {unit}. Streams waited on connections or rate "
+                "limits, "
                 "or there were too few requests. Raise `requests`, or lower the load."
             ),
         )
@@ -181,7 +192,8 @@ def load(item: Evidence, figures: Figures) -> Findings:
         yield (
             "no_overlap",
             "caveat",
-            f"In {figures['rounds_without_overlap']} rounds, one reply had ended before another began. The server took them in turn; give it more slots, or ask for longer replies.",
+            f"In {figures['rounds_without_overlap']} rounds, one reply had ended before another began. The server "
+            "took them in turn; give it more slots, or ask for longer replies.",
         )
     if figures["throughput_basis"] == "steady" and len(item.ok) and achieved and not figures["requests_failed"]:
         implied = metrics.littles_throughput(achieved, figures["output_tokens_mean"], figures["latency_mean_s"])
@@ -189,13 +201,15 @@ def load(item: Evidence, figures: Figures) -> Findings:
             yield (
                 "littles_law",
                 "caveat",
-                f"Throughput is {figures['throughput_tok_s']:,.1f} tokens/s, but the latency implies {implied:,.1f}. The load had not settled; raise `warmup` and `requests`.",
+                f"Throughput is {figures['throughput_tok_s']:,.1f} tokens/s, but the latency implies {implied:,.1f}. "
+                "The load had not settled; raise `warmup` and `requests`.",
             )
     if point.load == "closed" and len(item.ok) and not item.steady_windows:
         yield (
             "few_requests",
             "note",
-            "There are under two requests a stream, so throughput is on the wall basis and reads low. Raise `requests`.",
+            "There are under two requests a stream, so throughput is on the wall basis and reads low. Raise "
+            "`requests`.",
         )
 
 
@@ -210,25 +224,29 @@ def drift(item: Evidence, figures: Figures) -> Findings:
         yield (
             "drift",
             "caveat",
-            f"Throughput {seen}. Heat, a leak or other load may be the cause; look at the telemetry, and quote the figure with its duration.",
+            f"Throughput {seen}. Heat, a leak or other load may be the cause; look at the telemetry, and quote the "
+            "figure with its duration.",
         )
     elif figures.get("slow_start"):
         yield (
             "drift",
             "caveat",
-            f"The first measured requests took {figures['slow_start']:.1f} times as long as the rest. The server was still warming up; raise `warmup`.",
+            f"The first measured requests took {figures['slow_start']:.1f} times as long as the rest. The server was "
+            "still warming up; raise `warmup`.",
         )
     elif figures.get("latency_trend") and "drift_verdict" not in figures:
         yield (
             "drift",
             "caveat",
-            f"Latency changed by {figures['latency_trend']:+.0%} over the point. The server or its neighbours changed meanwhile; measure again.",
+            f"Latency changed by {figures['latency_trend']:+.0%} over the point. The server or its neighbours changed "
+            "meanwhile; measure again.",
         )
     if figures.get("thermal_verdict") in ("throttled", "too hot"):
         yield (
             "thermal",
             "caveat",
-            f"A GPU was {figures['thermal_verdict']} (at most {figures['temperature_max_c']:.0f} °C). Better cooling may give other figures.",
+            f"A GPU was {figures['thermal_verdict']} (at most {figures['temperature_max_c']:.0f} °C). Better cooling "
+            "may give other figures.",
         )
 
 
@@ -239,27 +257,33 @@ def tokens(item: Evidence, figures: Figures) -> Findings:
         yield (
             "estimated_tokens",
             "caveat",
-            f"The server reported no usage, so tokens were counted by {' and '.join(estimated)}, and rates are estimates.{remedy}",
+            f"The server reported no usage, so tokens were counted by {' and '.join(estimated)}, and rates are "
+            f"estimates.{remedy}",
         )
     elif len(ok) and item.point.input_tokens and ok.input_tokens.isna().all():
         yield "estimated_tokens", "caveat", "The server did not count the input, so its length could not be checked."
-    if whole := int(((ok.last_token_s == ok.ttft_s) & (ok.output_tokens > 1)).sum()):
+    # One word and the end-of-text token, which is never streamed, also make one chunk.
+    if whole := int(((ok.last_token_s == ok.ttft_s) & (ok.output_tokens > 1 + (ok.finish_reason != "length"))).sum()):
         yield (
             "single_chunk",
             "caveat",
-            f"{whole} replies came in one piece, so they have no decode speed, and their TTFT is their latency. A proxy or a filter may be buffering.",
+            f"{whole} of {len(ok)} replies came in one piece, so they have no decode speed, and their TTFT is their "
+            "latency. A "
+            "proxy or a filter may be buffering.",
         )
     if (ok.hidden_tokens > 0).any():
         yield (
             "hidden_reasoning",
             "caveat",
-            f"About {ok.hidden_tokens.mean():,.0f} tokens a reply were billed but not streamed. Their time is inside TTFT, and decode speed leaves them out.",
+            f"About {ok.hidden_tokens.mean():,.0f} tokens a reply were billed but not streamed. Their time is inside "
+            "TTFT, and decode speed leaves them out.",
         )
     if isinstance(item.scenario, Reasoning | Quality) and figures["requests_unanswered"]:
         yield (
             "no_answer",
             "caveat",
-            f"{figures['requests_unanswered']} replies never reached an answer. Reasoning used up the limit; raise `output_tokens`.",
+            f"{figures['requests_unanswered']} replies never reached an answer. Reasoning used up the limit; raise "
+            "`output_tokens`.",
         )
 
 
@@ -280,7 +304,8 @@ def target(item: Evidence, figures: Figures) -> Findings:
         yield (
             "engine_untuned",
             "caveat",
-            f"The engine was built without this CPU's {unused[0]}. It is slower than it need be, and may rank quantizations otherwise. Build llama.cpp here, and set `binary`.",
+            f"The engine was built without this CPU's {unused[0]}. It is slower than it need be, and may rank "
+            "quantizations otherwise. Build llama.cpp here, and set `binary`.",
         )
     if engine.get("lacking"):
         yield (
@@ -298,15 +323,17 @@ def target(item: Evidence, figures: Figures) -> Findings:
         yield (
             "mixed_backends",
             "caveat",
-            f"Replies came from {' and '.join(figures['served_by'])}. The gateway routes as it likes; pin a provider in `extra_body`.",
+            f"Replies came from {' and '.join(figures['served_by'])}. The gateway routes as it likes; pin a provider "
+            "in `extra_body`.",
         )
-    if (figures["facts"].get("speculative") or figures.get("speculative_acceptance")) and item.point.input_tokens:
-        if str(figures["facts"].get("speculative")).lower() not in ("no", "off", "none"):
-            yield (
-                "synthetic_speculation",
-                "caveat",
-                "Speculative decoding gains or loses with the text, and this text is synthetic. Compare on your own `prompts`.",
-            )
+    stated = str(figures["facts"].get("speculative")).lower() not in ("none", "false", "no", "off")
+    if (stated or figures.get("speculative_acceptance")) and item.point.input_tokens:
+        yield (
+            "synthetic_speculation",
+            "caveat",
+            "Speculative decoding gains or loses with the text, and this text is synthetic. Compare on your own "
+            "`prompts`.",
+        )
 
 
 def origin(item: Evidence, figures: Figures) -> Findings:
@@ -322,7 +349,8 @@ def origin(item: Evidence, figures: Figures) -> Findings:
         yield (
             "imported",
             "note",
-            f"Measured by {item.manifest.origin}, and recomputed by benchbook's definitions. Its client error is not known.",
+            f"Measured by {item.manifest.origin}, and recomputed by benchbook's definitions. Its client error is not "
+            "known.",
         )
 
 
@@ -360,7 +388,8 @@ def _why_empty(item: Evidence) -> Finding:
         return (
             "errors",
             "invalid",
-            f"{len(failed)} warm-up requests failed ({failed.status.iloc[0]}), for example: “{failed.error.iloc[0]}”. The point was stopped early. {remedy}",
+            f"{len(failed)} warm-up requests failed ({failed.status.iloc[0]}), for example: “{failed.error.iloc[0]}”. "
+            f"The point was stopped early. {remedy}",
         )
     reason = item.start and (item.start.skipped or item.start.points_skipped.get(item.point.id))
     return "skipped", "note", f"Not measured: {reason or item.stopped or 'the run has not reached it yet'}."

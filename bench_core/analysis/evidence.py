@@ -146,7 +146,8 @@ class Part:
 
     def _read_chunks(self, points: list[Evidence]) -> None:
         """One pass over the chunks, in batches, for what each point needs of them."""
-        owners, edges = [], {}
+        owners = []
+        edges: dict[int, dict[int, np.ndarray]] = {}
         for number, item in enumerate(points):
             item.edge_chunks = {}
             owners.append(pd.Series(number, index=item.ok.request.to_numpy()))

@@ -8,7 +8,16 @@ from bench_core.analysis.evidence import Evidence
 from bench_core.study.targets import LLAMA_ENGINES
 
 # These describe the model, and count as one factor with it.
-MODEL_FACTS = ("model", "params_b", "active_params_b", "architecture", "context", "weights_gb", "license")
+MODEL_FACTS = (
+    "model",
+    "params_b",
+    "active_params_b",
+    "architecture",
+    "context",
+    "model_context",
+    "weights_gb",
+    "license",
+)
 
 
 def stated_and_seen(item: Evidence) -> dict[str, Any]:

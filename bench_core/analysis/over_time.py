@@ -22,7 +22,7 @@ def sustained(item: Evidence, figures: Figures) -> Figures:
     end = item.steady_windows[0][1] if item.steady_windows else finish  # a closed loop drains after its last send
     count = int(np.clip(len(rows) // (item.point.concurrency or 1), 1, WINDOWS))
     carried = item.rows.loc[item.rows.status == "ok", ["sent_s", "end_s", "output_tokens"]]
-    windows = []
+    windows: list[Figures] = []
     for number, (low, high) in enumerate(pairwise(np.linspace(begin, end, count + 1))):
         inside = rows[(rows.sent_s >= low) & ((rows.sent_s < high) | (number == count - 1))]
         ok = inside[inside.status == "ok"]
@@ -58,12 +58,13 @@ def steadiness(item: Evidence) -> Figures:
     point, ok, limits = item.point, item.ok[["block", "latency_s"]], item.study.thresholds
     if point.load == "open" or point.input_tokens is None or point.input_spread or point.output_spread:
         return {}
-    wave, figures = point.concurrency or 1, {}
+    wave = point.concurrency or 1
+    figures: Figures = {}
     for _, block in ok.groupby("block"):
         first, rest = block.latency_s.iloc[:wave].median(), block.latency_s.iloc[wave:]
         if len(rest) >= 3 and first > max(limits.slow_start * rest.median(), rest.median() + _NOTICEABLE_S):
             figures["slow_start"] = max(first / rest.median(), figures.get("slow_start", 0))
-    count = min(len(ok) // wave, WINDOWS)
+    count = min(len(ok) // (2 * wave), WINDOWS)
     if count >= statistics.MIN_WINDOWS:
         drift = statistics.drift(
             [np.median(part) for part in np.array_split(ok.latency_s.to_numpy(), count)], limits.drift

@@ -14,7 +14,8 @@ MAX_BYTES, MAX_ROWS = 5 * MIB, 5000
 # Tried in this order on a header's lower-case words.
 ROLES = {
     "ttft": r"ttft|first ?token",
-    "other": r"tpot|itl\b|inter token|per (user|stream|request|gpu|token|output)|decode|prefill|cost|price|memory|vram|req\w* ?(per )?s(ec)?\b|rps|\bp ?9\d|error",
+    "other": r"tpot|itl\b|inter token|per (user|stream|request|gpu|token|output)|decode|prefill"
+    r"|cost|price|memory|vram|req\w* ?(per )?s(ec)?\b|rps|\bp ?9\d|error",
     "throughput": r"through ?put|tok\w* ?(per )?s(ec\w*)?\b(?<!tokens)|\btps\b",
     "latency": r"latency|e2e|end to end|(complete|total) response|response time",
     "output_tokens": r"^(out(put)?|generated|completion|max|new) ?(tok|len|$)|^osl$",
@@ -146,7 +147,7 @@ def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Ro
         cell = re.sub(r"\s*[x×].*", "", str(cell))
     own = re.search(r"[^\W\d]+$", str(cell).strip())
     unit = own[0].casefold() if own and is_time else unit
-    # With no decimals anywhere in the table, "1,389" is whole. "1.389" may be seconds, so it is settled only for the rest.
+    # Where the table shows no decimal mark, "1,389" is whole and "1.389" seconds are not; else it is ambiguous.
     whole = role in _COUNTS or "," in str(cell) and unit not in ("s", "sec") or _unit_seconds(unit) == 1e-3 and is_time
     mark = None if role in _COUNTS else mark or ("." if is_time and not whole and "," not in str(cell) else None)
     figure = numbers.read_figure(cell, mark, whole=whole)

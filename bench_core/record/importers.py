@@ -168,9 +168,17 @@ def import_run(path: Path, out: Path, name: str | None) -> folder.Manifest:
     plan = folder.Plan(study=study.pinned(out), points=[point], inputs={f"{_SCENARIO}.import": sha256_of(path)})
     started = _started(about, path)
     return folder.Manifest(
-        format=FORMAT, status="running", id=folder.new_id(), origin=origin, started=folder.timestamp(started),
-        finished=folder.timestamp(), started_unix_s=started, plan=plan, plan_sha256=provenance.plan_hash(plan), code=provenance.code_hashes(),
-    )  # fmt: skip
+        format=FORMAT,
+        status="running",
+        id=folder.new_id(),
+        origin=origin,
+        started=folder.timestamp(started),
+        finished=folder.timestamp(),
+        started_unix_s=started,
+        plan=plan,
+        plan_sha256=provenance.plan_hash(plan),
+        code=provenance.code_hashes(),
+    )
 
 
 def _point(target: str, rows: list[Request], about: Row) -> Point:
@@ -188,7 +196,15 @@ def _point(target: str, rows: list[Request], about: Row) -> Point:
     is_open = isinstance(rate, int | float) and rate < float("inf")
     setting = f"in{sizes[0]}-out{sizes[1]}-" + (f"rate{rate:g}" if is_open else f"c{streams}")
     return Point(
-        id=f"imported/{_SCENARIO}/{target}/{setting}", family="imported", scenario=_SCENARIO, target=target,
-        load="open" if is_open else "closed", input_tokens=sizes[0], output_tokens=sizes[1], concurrency=streams,
-        rate_rps=rate if is_open else None, setting=setting, requests=len(measured),
-    )  # fmt: skip
+        id=f"imported/{_SCENARIO}/{target}/{setting}",
+        family="imported",
+        scenario=_SCENARIO,
+        target=target,
+        load="open" if is_open else "closed",
+        input_tokens=sizes[0],
+        output_tokens=sizes[1],
+        concurrency=streams,
+        rate_rps=rate if is_open else None,
+        setting=setting,
+        requests=len(measured),
+    )

@@ -1,5 +1,6 @@
 """How each figure is named, measured and defined wherever a reader meets it."""
 
+from numbers import Real
 from typing import Any, NamedTuple
 
 from bench_core.errors import BadInput, suggest
@@ -91,7 +92,8 @@ QUANTITIES = {
     "cost_per_mtok": Quantity(
         "Cost per million output tokens",
         "",
-        "Costs are in the currency of the study's prices, input included; an hourly price is spread over this point's throughput.",
+        "Costs are in the currency of the study's prices, input included; an hourly price is spread over this "
+        "point's throughput.",
     ),
     "cost_per_request": Quantity("Cost per request"),
     "cost_per_answer": Quantity(
@@ -100,10 +102,12 @@ QUANTITIES = {
     "gpu_s_per_request": Quantity("GPU time per request", "s"),
     "duration_s": Quantity("Duration", "s"),
     "elapsed_s": Quantity("Time from the first measured request", "s"),
-    "drift_per_hour": Quantity(
-        "Trend per hour",
+    "drift_per_hour": Quantity("Trend per hour", "share"),
+    "drift": Quantity(
+        "Trend over the run",
         "share",
-        "Trend: Theil–Sen slope of throughput over the time windows; it counts as drift only where the verdict says so.",
+        "Trend: Theil–Sen slope of throughput over the time windows; it counts as drift only where the verdict "
+        "says so.",
     ),
     "drift_verdict": Quantity("Drift"),
     "thermal_verdict": Quantity("Temperature"),
@@ -175,12 +179,12 @@ def describe(key: str, value: Any) -> str:
         return ", ".join(f"{name} {item}" for name, item in value.items()) or "default sampling"
     if value is None or value != value:
         return ""
-    number = f"{value:,g}" if isinstance(value, int | float) else str(value)
+    number = f"{value:,g}" if isinstance(value, Real) else str(value)
     words = {
         "input_tokens": "{} in",
         "output_tokens": "{} out",
         "shared_tokens": "{} shared",
         "time_scale": "time × {}",
     }
-    words |= {"concurrency": "{} stream" + "s" * (value != 1), "rate_rps": "{} req/s"}
+    words |= {"concurrency": "{} stream" if value == 1 else "{} streams", "rate_rps": "{} req/s"}
     return words.get(key, "{}").format(number)

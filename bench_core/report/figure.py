@@ -58,7 +58,7 @@ class Drawing:
         self.columns = min(len(self.panels), 2)
         rows = math.ceil(len(self.panels) / self.columns)
         self.width = _PANEL_INCHES[0] * 2 if self.columns == 2 else 7.0
-        self.canvas = Canvas(figsize=(self.width, (_PANEL_INCHES[1] + 0.5) * rows + 1), layout="constrained")
+        self.canvas = Canvas(figsize=(self.width, _PANEL_INCHES[1] * rows + 0.9), layout="constrained")
         self.axes = [self.canvas.add_subplot(rows, self.columns, n + 1) for n in range(len(self.panels))]
 
     def __iter__(self) -> Iterator[tuple[Any, pd.DataFrame]]:
@@ -107,7 +107,7 @@ class Drawing:
             ticks = ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=key.startswith("requests")).tick_values(
                 0, top * factor
             )
-            axis.set_major_locator(ticker.FixedLocator(ticks / factor))
+            axis.set_major_locator(ticker.FixedLocator([tick / factor for tick in ticks]))
         axis.set_minor_locator(ticker.NullLocator())
         axis.set_major_formatter(lambda value, _: f"{round(value * factor, 9):,g}")
 
@@ -128,7 +128,7 @@ class Drawing:
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG keeps such a name as text
             for kind in ("png", "svg") if with_svg else ("png",):
                 out = io.BytesIO()
-                self.canvas.savefig(out, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None)
+                self.canvas.savefig(out, format=kind, dpi=120, metadata={"Date": None} if kind == "svg" else None)
                 self.canvas.set_layout_engine("none")
                 files[kind] = out.getvalue()
         return Figure(name, title, caption, files["png"], files.get("svg"))

@@ -83,7 +83,7 @@ class Page:
         name: str = "table",
         title: str = "Results",
     ) -> None:
-        """Shows a table of your own. `columns` maps a column of `runs.points` to a label, or to (label, unit, digits)."""
+        """Shows your own table. `columns` maps columns of `runs.points` to a label or to (label, unit, digits)."""
         rows = self._runs.points if rows is None else rows
         for key in set(columns) - set(rows.columns):
             raise BadInput(f"there is no column '{key}'; {suggest(key, rows.columns)}")
@@ -96,7 +96,7 @@ class Page:
     def figure(
         self, data: pd.DataFrame, name: str, title: str, note: str = "", by: Sequence[str] = SETTINGS
     ) -> Iterator[tuple[Any, pd.DataFrame]]:
-        """Yields (axes, rows) for each panel, for a seaborn call; then adds units, intervals and a caption, and shows it."""
+        """Yields (axes, rows) for each panel, for a seaborn call. Then adds units, intervals and a caption."""
         if data.empty:
             return
         drawing = figure.Drawing(figure.split(data, by, list(self.palette)), self.palette)
@@ -117,7 +117,7 @@ class Page:
 
     def _entries(self, rows: pd.DataFrame) -> list[dict[str, Any]]:
         """The points behind these rows. Rows that do not say get every point's caveats."""
-        ids = set(rows["id"] if "id" in rows else rows["point"] if "point" in rows else ())
+        ids = set(rows.get("id", rows.get("point", ())))
         return [point for point in self._runs.entries if not ids or point["id"] in ids]
 
     def _add(self, part: Part) -> None:

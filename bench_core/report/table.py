@@ -125,18 +125,19 @@ def caption(
     if has_intervals:
         units = " or ".join(dict.fromkeys(point["interval_over"] for point in measured))
         parts.append(f"Intervals are 95%, over {units}.")
-    labels = {point.get("label") for point in points}
+    total = len({point.get("id") for point in points})
     for severity, word in (("invalid", "Invalid"), ("caveat", "Caveats")):
-        codes: dict[str, dict[str, None]] = {}
+        codes: dict[str, dict[str, str]] = {}
         for point, found in findings:
             if found["severity"] == severity:
-                codes.setdefault(found["code"], {})[point["label"]] = None
-        listed = (f"{code} ({_some(list(names), len(labels))})" for code, names in codes.items())
+                codes.setdefault(found["code"], {})[point["id"]] = point["label"]
+        listed = (code + _where(list(labels.values()), total) for code, labels in codes.items())
         parts.append(f"{word}: {'; '.join(listed)}." if codes else "")
     return " ".join(dict.fromkeys(filter(None, parts)))
 
 
-def _some(names: list[str], total: int) -> str:
-    if len(names) == total > 1:
-        return "every target"
-    return ", ".join(names) if len(names) <= 3 else f"{len(names)} targets"
+def _where(labels: list[str], total: int) -> str:
+    if len(labels) == total:
+        return " (every point)" if total > 1 else ""
+    names = list(dict.fromkeys(labels))
+    return f" ({len(labels)} of {total} points{': ' + ', '.join(names) if len(names) <= 3 else ''})"

@@ -59,7 +59,8 @@ def html(table: Table) -> str:
     body = "\n".join(f"<tr>{row}</tr>" for row in rows)
     return (
         f'<figure class="table tex2jax_ignore mathjax_ignore"><h3>{escape(table.title)}</h3>\n'
-        f'<div class="scroll" tabindex="0"><table><thead><tr>{head}</tr></thead><tbody>\n{body}\n</tbody></table></div>\n'
+        '<div class="scroll" '
+        f'tabindex="0"><table><thead><tr>{head}</tr></thead><tbody>\n{body}\n</tbody></table></div>\n'
         f"<figcaption>{escape(table.caption)}</figcaption></figure>\n"
     )
 

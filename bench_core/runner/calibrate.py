@@ -84,7 +84,10 @@ def conclusion(levels: list[dict[str, Any]]) -> str:
     reach = f"{held[-1]['streams']:,} streams and {held[-1]['throughput_tok_s']:,.0f} tokens/s"
     if levels[-1]["client_limited"]:
         return f"Ceiling of one worker, beside the reference server: {reach}. For more, raise `workers`."
-    return f"One worker holds at least {reach}. The {'reference server' if levels[-1]['server_limited'] else 'test'} ended first."
+    return (
+        f"One worker holds at least {reach}. The {'reference server' if levels[-1]['server_limited'] else 'test'} "
+        "ended first."
+    )
 
 
 def table(levels: list[dict[str, Any]]) -> tuple[list[str], list[list[str]], list[bool]]:

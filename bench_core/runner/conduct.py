@@ -33,7 +33,8 @@ def resume(run: Path) -> int:
     plan, manifest = pinning.reopen(run)
     if manifest.status == "complete":
         say(
-            f"{terminal.shown(run)} is complete, and a finished run is never changed. To add a skipped target, use `run --only`."
+            f"{terminal.shown(run)} is complete, and a finished run is never changed. To add a skipped target, use "
+            "`run --only`."
         )
         return 0
     folder.lock(run).release()
@@ -62,7 +63,7 @@ def _conduct(run: Path, manifest: Manifest, plan: Draft, parts: list[tuple[str, 
         status = publishing.finish(run, manifest)
     if manifest.status != "complete":
         say(
-            f"The run is {manifest.status}: {manifest.reason}. To go on: benchbook run --resume {terminal.shown(run)}",
+            f"Status {manifest.status}: {manifest.reason}. To go on: benchbook run --resume {terminal.shown(run)}",
             error=True,
         )
     return INTERRUPTED if was_stopped() and manifest.status == "interrupted" else status

@@ -49,9 +49,15 @@ def _job(run: Path, manifest: Manifest, family: str, scenario: str) -> Job:
     plan = Draft(Loaded(folder.pinned_study(manifest, run)), manifest.plan.points)
     points = [point for point in plan.points if (point.family, point.scenario) == (family, scenario)]
     job = Job(
-        part=str(run / folder.part_name(family, scenario)), study=plan.study.model_dump(mode="json"), family=family, scenario=scenario,
-        points=points, attempt=len(manifest.resumed) + 1, started_unix_s=manifest.started_unix_s, needs={},
-    )  # fmt: skip
+        part=str(run / folder.part_name(family, scenario)),
+        study=plan.study.model_dump(mode="json"),
+        family=family,
+        scenario=scenario,
+        points=points,
+        attempt=len(manifest.resumed) + 1,
+        started_unix_s=manifest.started_unix_s,
+        needs={},
+    )
     for name in dict.fromkeys(point.target for point in points):
         target, pin = plan.study.target(family, name), manifest.plan.models.get(f"{family}/{name}", {})
         job.needs[name] = plan.needs(family, scenario, name)

@@ -13,7 +13,7 @@ from bench_core.record.folder import write_atomic
 
 
 def execute(source: Path, output: Path, parameters: dict[str, Any], env: dict[str, str]) -> str | None:
-    """Runs `source` in the folder of `output`, which is written on failure too. Returns what went wrong, if anything."""
+    """Runs `source` in the folder of `output`, which is written on failure too. Returns what went wrong."""
     import papermill
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
@@ -25,7 +25,7 @@ def execute(source: Path, output: Path, parameters: dict[str, Any], env: dict[st
             # With no kernel folders, a `python3` of the user's cannot win and run another environment.
             super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
 
-        async def start_kernel(self, **options: Any) -> None:
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             # The kernel works in a run folder, and must import nothing from it.
             options["extra_arguments"] = [*options.get("extra_arguments", []), "--InteractiveShellApp.ignore_cwd=True"]
             options |= {
@@ -43,9 +43,14 @@ def execute(source: Path, output: Path, parameters: dict[str, Any], env: dict[st
         copy.write_bytes(source.read_bytes())
         try:
             papermill.execute_notebook(
-                copy, executed, parameters, kernel_name="python3", progress_bar=False, request_save_on_cell_execute=False,
+                copy,
+                executed,
+                parameters,
+                kernel_name="python3",
+                progress_bar=False,
+                request_save_on_cell_execute=False,
                 kernel_manager_class=OwnKernel,
-            )  # fmt: skip
+            )
         except papermill.PapermillExecutionError as error:
             problem = f"{error.ename}: {error.evalue}"
         except RuntimeError as error:

@@ -109,9 +109,16 @@ def pin(plan: Draft, out: Path | None, earlier: Manifest | None = None) -> tuple
     )
     now = time.time()
     return run, Manifest(
-        format=FORMAT, status="running", id=run_id, started=folder.timestamp(now), started_unix_s=now, plan=pinned,
-        plan_sha256=provenance.plan_hash(pinned), code=provenance.code_hashes(), provenance=provenance.describe(),
-    )  # fmt: skip
+        format=FORMAT,
+        status="running",
+        id=run_id,
+        started=folder.timestamp(now),
+        started_unix_s=now,
+        plan=pinned,
+        plan_sha256=provenance.plan_hash(pinned),
+        code=provenance.code_hashes(),
+        provenance=provenance.describe(),
+    )
 
 
 def _require_same(pinned: Plan, inputs: dict[str, str], models: dict[str, dict[str, Any]]) -> None:

@@ -84,8 +84,10 @@ class Draft:
             needed = prompts.context_needed(point, self.material(point.scenario, point.task), generous=False)
             if limit and needed > limit:
                 raise BadInput(
-                    f"{self.loaded.place(point.scenario)}{point.scenario} needs {needed:,} tokens of context, and {target.name} "
-                    f"has {limit:,.0f} ({source}). Lower input_tokens or output_tokens, or limit the scenario with `targets`."
+                    f"{self.loaded.place(point.scenario)}{point.scenario} needs {needed:,} tokens of context, and "
+                    f"{target.name} "
+                    f"has {limit:,.0f} ({source}). Lower input_tokens or output_tokens, or limit the scenario with "
+                    "`targets`."
                 )
 
 
@@ -216,10 +218,12 @@ def _in_process(plan: Draft, scenario: Scenario, target: Target, points: list[Po
         why = "llama-cpp-python runs in process, one request at a time"
         if target.name not in plan.stand_ins:
             raise BadInput(
-                f"{plan.loaded.place(scenario.name)}{target.name}: {why}. For more streams or workers, use engine: llama-server."
+                f"{plan.loaded.place(scenario.name)}{target.name}: {why}. For more streams or workers, use engine: "
+                "llama-server."
             )
         plan.notes.append(
-            f"{target.name}: {len(points) - len(kept)} of {scenario.name}'s points are left out, because {why}. Install llama-server for them."
+            f"{target.name}: {len(points) - len(kept)} of {scenario.name}'s points are left out, because {why}. "
+            "Install llama-server for them."
         )
     return kept
 
@@ -232,7 +236,8 @@ def lacks(plan: Draft) -> list[str]:
         key = os.environ.get(target.api_key_env, "").strip() if target.api_key_env else None
         if key is not None and not (key and key.isascii() and key.isprintable()):
             problems.append(
-                f"the variable {target.api_key_env} {'holds odd characters' if key else 'is not set'}. Export the key under that name"
+                f"the variable {target.api_key_env} {'holds odd characters' if key else 'is not set'}. Export the key "
+                "under that name"
             )
         files = {
             "model": target.model_file,
@@ -254,7 +259,8 @@ def lacks(plan: Draft) -> list[str]:
     if most + _SPARE_FILES > (limit := open_file_limit()):
         found.append(
             (
-                f"{most:,} streams need more open files than this system's limit of {limit:,}. Raise `ulimit -n`, or add `workers`",
+                f"{most:,} streams need more open files than this system's limit of {limit:,}. Raise `ulimit -n`, or "
+                "add `workers`",
                 "",
             )
         )

@@ -86,7 +86,8 @@ def describe(plan: Draft, with_commands: bool = True) -> str:
     ]
     if budget := study.budget:
         lines.append(
-            f"Budget: {', '.join(f'{key} {value:,.12g}' for key, value in budget.model_dump(exclude_none=True).items())}"
+            "Budget: "
+            f"{', '.join(f'{key} {value:,.12g}' for key, value in budget.model_dump(exclude_none=True).items())}"
         )
         if cost > (budget.cost or cost) or sum(tokens) > (budget.tokens or sum(tokens)):
             lines.append("Note: the plan may exceed the budget, which would stop the run early.")

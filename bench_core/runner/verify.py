@@ -22,7 +22,8 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
     manifest = folder.read_manifest(run)
     if not manifest.files and manifest.status != "complete":
         raise Explained(
-            f"{run} was never sealed, so it has no hashes to check. Finish it with `run --resume`, or read it with `report`."
+            f"{run} was never sealed, so it has no hashes to check. Finish it with `run --resume`, or read it with "
+            "`report`."
         )
     faults = [] if provenance.plan_is_intact(run) else [f"{folder.MANIFEST}: the plan differs from its pinned hash"]
     actual = folder.hash_files(run)

@@ -112,8 +112,8 @@ class InProcessClient(_OwnLane):
         return self._engine.prompt_tokens(body), body
 
     async def exchange(self, payload: Any, reply: Reply) -> None:
-        stop = threading.Event()
-        work = asyncio.ensure_future(asyncio.to_thread(self._generate, *payload, reply, stop))
+        (tokens, body), stop = payload, threading.Event()
+        work = asyncio.ensure_future(asyncio.to_thread(self._generate, tokens, body, reply, stop))
         try:
             await asyncio.shield(work)
         finally:  # the engine must be idle before anything closes it

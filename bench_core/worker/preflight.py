@@ -20,7 +20,7 @@ from bench_core.worker.driver import token_counter
 from bench_core.worker.endpoint import Dialect, Endpoint
 from bench_core.worker.http import HttpClient
 from bench_core.worker.recorder import Recorder
-from bench_core.worker.reply import Reply, clean
+from bench_core.worker.reply import Reply, clean, without_folder
 from bench_core.workload import synthetic
 from bench_core.workload.files import ask
 from bench_core.workload.prompts import Prompt
@@ -70,7 +70,7 @@ class Preflight:
         forced = bool(dialect.fields.get("ignore_eos")) and row.finish_reason in (None, "length")
         ruler = await self._ruler(dialect, longest_input)
         self.found |= {
-            "model": self.endpoint.without_key(model.rpartition("/")[2] if model.endswith(".gguf") else model),
+            "model": self.endpoint.without_key(without_folder(model)),
             "length_field": dialect.length_field,
             "forced_length": forced,
             "usage": row.token_source == "usage",

@@ -1,6 +1,7 @@
 """One reply as it arrives. It is given each read with its time, and keeps no clock of its own."""
 
 import json
+import re
 import time
 import zlib
 from bisect import bisect_right
@@ -230,7 +231,9 @@ class Reply:
         if self.times:
             row.chunks_us = [round((moment - self.sent) * 1e6) for moment in self.times]
             row.response_id = clean(self._first.id)
-            row.served_by = clean(" via ".join(str(name) for name in (self._first.model, self._first.provider) if name))
+            row.served_by = clean(
+                " via ".join(without_folder(str(name)) for name in (self._first.model, self._first.provider) if name)
+            )
         if self.streamed:
             row.first_chunk_s = self._since(self.first_chunk_at)
             if self.times:
@@ -268,6 +271,11 @@ class Reply:
 
     def _since(self, moment: float | None) -> float | None:
         return None if moment is None else round(moment - self.sent, 7)
+
+
+def without_folder(model: str) -> str:
+    """llama.cpp names a model by its path, which says too much of the machine."""
+    return re.split(r"[/\\]", model)[-1] if model.endswith(".gguf") else model
 
 
 def clean(value: object, limit: int = 200) -> str | None:

@@ -93,7 +93,7 @@ def _routing(rng: random.Random) -> Item:
     message = " ".join(filter(None, [rng.choice(_OPENINGS), wish, rng.choice(_ASIDES)]))
     labels = ", ".join(rng.sample(list(INTENTS), len(INTENTS)))
     return ask(
-        f'Message: "{message}"\n\nWhich team should get this message? Reply with one word from: {labels}.', intent
+        f"Classify the customer's message as one of: {labels}.\n\nMessage: {message}\n\nGive only the label.", intent
     )
 
 

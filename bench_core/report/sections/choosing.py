@@ -42,7 +42,8 @@ def streams(runs: Runs) -> Parts:
         | dict.fromkeys(["gain", "wait", "efficiency", "decode_tok_s"])
     )
     note = (
-        "Each load against the target's lightest. Efficiency: the gain ÷ the growth in streams. Queueing is taken to start "
+        "Each load against the target's lightest. Efficiency: the gain ÷ the growth in streams. Queueing is taken to "
+        "start "
         f"at the first load whose median TTFT is over {deployments.QUEUEING_FACTOR} times that of the lightest."
     )
     marked = [row | {"queueing": "starts here" if row["queueing_starts"] else None} for row in shown(rows)]
@@ -55,7 +56,8 @@ def gpus(runs: Runs) -> Parts:
         return
     yield Heading("What do more GPUs gain?")
     slower = [
-        f"More GPUs are slower: {_named(row, rows)} has less throughput on {row['facts']['gpus']:g} GPUs than on {row['slower_than']:g}."
+        f"More GPUs are slower: {_named(row, rows)} has less throughput on {row['facts']['gpus']:g} GPUs than on "
+        f"{row['slower_than']:g}."
         for row in rows
         if row["slower_than"]
     ]
@@ -67,7 +69,10 @@ def gpus(runs: Runs) -> Parts:
     columns = keyed(rows, "concurrency") | dict.fromkeys(
         ["gpus", "throughput_tok_s", "throughput_per_gpu_tok_s", "efficiency"]
     )
-    note = "Efficiency: throughput per GPU against the fewest GPUs. Best: the fewest GPUs that the fastest count does not clearly beat."
+    note = (
+        "Efficiency: throughput per GPU against the fewest GPUs. Best: the fewest GPUs that the fastest count does "
+        "not clearly beat."
+    )
     yield build("gpu-scaling", "Scaling with GPUs", marked, columns | {"count": "This count is"}, note)
 
 
@@ -142,7 +147,8 @@ def use_cases(runs: Runs) -> Parts:
             [f"ttft_p{rank}_s", f"latency_p{rank}_s", "cost_per_hour", "cost_per_request", "chosen_by"]
         )
         note = (
-            f"Limits are judged at p{rank}, at the lightest measured load that is at least the one needed. A target with "
+            f"Limits are judged at p{rank}, at the lightest measured load that is at least the one needed. A target "
+            "with "
             "no such load, or with no `context` fact where one is needed, is not shown to meet the case."
         )
         yield build(

@@ -32,7 +32,8 @@ _NAMES = {
 
 def _verdict_words(runs: Runs) -> str:
     return (
-        f"Brackets hold the 95% interval (Welch on the logs of repeats). Tie: it lies within {runs.settings.margin:.0%}. "
+        "Brackets hold the 95% interval (Welch on the logs of repeats). Tie: it lies within "
+        f"{runs.settings.margin:.0%}. "
         "Better or worse: it excludes 1."
     )
 
@@ -109,7 +110,10 @@ def ranking(runs: Runs) -> Parts:
         yield Text(at_most(swaps) or [f"No two targets change places in decode speed across the {across} measured."])
     columns = keyed(rows, "concurrency") | {"tpot_p50_s rank": "Decode rank", "decode_tok_s": None}
     columns |= {f"{metric} rank": f"{name} rank" for metric, name in _NAMES.items() if metric != "tpot_p50_s"}
-    note = "Ranks are within one family and setting. Neighbours share a rank unless they differ after Holm's correction, and by more than a tie."
+    note = (
+        "Ranks are within one family and setting. Neighbours share a rank unless they differ after Holm's "
+        "correction, and by more than a tie."
+    )
     yield build("ranking", "Ranks at each load", rows, columns, f"{note} Invalid points are left out.")
 
 

@@ -20,12 +20,17 @@ def _decision(row: Figures, margin: float) -> Figures:
     if row["smallest"] is None:
         return row | {
             "label": "none",
-            "why": f"No model is within {seconds(row['limit_s'])}. These are the figures of the quickest, {row['label']}.",
+            "why": (
+                f"No model is within {seconds(row['limit_s'])}. These are the figures of the quickest, {row['label']}."
+            ),
         }
     if row["gain"]:
         return row | {"why": f"More accurate than {row['gain']['over']} by {_points(row['gain'])}."}
     return row | {
-        "why": f"The smallest within the limit. No larger one within it is shown to be over {margin * 100:g} points better."
+        "why": (
+            f"The smallest within the limit. No larger one within it is shown to be over {margin * 100:g} points "
+            "better."
+        )
     }
 
 
@@ -36,9 +41,14 @@ def quality(runs: Runs) -> Parts:
     yield Heading("Is the larger model worth it?")
     if decided := accuracy.decisions(points, settings):
         columns = (
-            {"task": None} | keyed(decided) | {"label": "Choose", "accuracy": None, "latency_p50_s": None, "why": None}
+            {"task": None}
+            | keyed(decided)
+            | {"label": "Choose", "accuracy": (None, None, 1), "latency_p50_s": None, "why": None}
         )
-        note = f"The latency limit is {seconds(decided[0]['limit_s'])} at p50. Size is by parameters, then weights, else by the study's order."
+        note = (
+            f"The latency limit is {seconds(decided[0]['limit_s'])} at p50. Size is by parameters, then weights, else "
+            "by the study's order."
+        )
         yield build(
             "decision",
             "Decision for each task",
@@ -74,9 +84,15 @@ def quality(runs: Runs) -> Parts:
     yield build("accuracy", "Accuracy on each task", rows, columns, note)
     if graded := usable(accuracy.graded(points)):
         yield Plot(
-            "speed-accuracy", "Speed against accuracy", "Up and to the left is better.", frame_of(graded),
-            lambda ax, part, colours: sns.scatterplot(part, x="latency_p50_s", y="accuracy", hue="label", palette=colours, s=50, ax=ax), SETTINGS,
-        )  # fmt: skip
+            "speed-accuracy",
+            "Speed against accuracy",
+            "Up and to the left is better.",
+            frame_of(graded),
+            lambda ax, part, colours: sns.scatterplot(
+                part, x="latency_p50_s", y="accuracy", hue="label", palette=colours, s=50, ax=ax
+            ),
+            SETTINGS,
+        )
     if settings.quality_bar is not None and (smallest := accuracy.smallest_at_bar(points, settings.quality_bar)):
         rows = [row if row["meets_bar"] else row | {"label": f"none (the best is {row['label']})"} for row in smallest]
         columns = {"task": None} | keyed(rows) | {"label": "Smallest model", "accuracy": None}

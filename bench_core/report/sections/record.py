@@ -130,11 +130,16 @@ def _scenario_words(scenario: Scenario) -> str:
 def _run_words(run: Run) -> str:
     manifest, where = run.manifest, run.manifest.provenance
     if manifest.origin != "benchbook":
-        return f"Measured by {manifest.origin} on {manifest.started[:10]}, and recomputed by benchbook's method {manifest.method}."
+        return (
+            f"Measured by {manifest.origin} on {manifest.started[:10]}, and recomputed by benchbook's method "
+            f"{manifest.method}."
+        )
     region = f", in {run.study.client_region}" if run.study.client_region else ""
     return (
-        f"Measured on {manifest.started[:10]} with benchbook {where['packages'].get('benchbook', '')} (method {manifest.method}, run "
-        f"{manifest.id}, seed {run.study.seed}, plan {manifest.plan_sha256[:12]}) from {where['cpu']['cores']} cores of "
+        f"Measured on {manifest.started[:10]} with benchbook {where['packages'].get('benchbook', '')} (method "
+        f"{manifest.method}, run "
+        f"{manifest.id}, seed {run.study.seed}, plan {manifest.plan_sha256[:12]}) from {where['cpu']['cores']} "
+        "cores of "
         f"{where['cpu']['model']} with {where['memory_bytes'] / 2**30:.0f} GiB, on {where['os']}{region}. "
         + " ".join(
             _scenario_words(s) for s in run.study.scenarios if any(point["scenario"] == s.name for point in run.points)
@@ -145,8 +150,10 @@ def _run_words(run: Run) -> str:
 def methods(runs: Runs) -> Parts:
     bases = dict.fromkeys(point["throughput_basis"] for point in runs.entries if point["requests_ok"])
     general = (
-        "Times run from the write on an open connection: to the first token for TTFT, and to the finish reason for latency. "
-        "Failed requests were not retried, and are counted apart from the times. Unless a finding says otherwise, token counts are "
+        "Times run from the write on an open connection: to the first token for TTFT, and to the finish reason for "
+        "latency. "
+        "Failed requests were not retried, and are counted apart from the times. Unless a finding says otherwise, "
+        "token counts are "
         "the server's own, and input lengths include the chat template. "
     )
     throughput = f"Throughput is {'; or '.join(BASES[basis] for basis in bases)}. " if bases else ""

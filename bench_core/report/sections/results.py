@@ -62,6 +62,7 @@ def headline(runs: Runs) -> Parts:
     points = usable(deployments.speed_points(runs.entries))
     lines = []
     for family, members in grouped(points, lambda point: point["family"]).items():
+        within = f" {family}" if len(members) < len(points) else ""
         settings = sorted(grouped(members, same_setting).values(), key=lambda group: group[0]["concurrency"])
         for group, metric in ((settings[0], "tpot_p50_s"), (settings[-1], "throughput_tok_s")):
             ranks = rank(group, metric, runs.settings.margin)
@@ -77,12 +78,13 @@ def headline(runs: Runs) -> Parts:
             else:
                 what, figure = (
                     "throughput",
-                    f"{number(best['throughput_tok_s'])} tokens/s in total, a reply in {seconds(best['latency_p50_s'])}",
+                    f"{number(best['throughput_tok_s'])} tokens/s in total, a reply in "
+                    f"{seconds(best['latency_p50_s'])}",
                 )
             if len(ranks) == 1:
                 lines.append(f"{best['label']} at {where}: {figure}.")
             elif len(first) == 1:
-                lines.append(f"{best['label']} leads {family} in {what} at {where}: {figure}.")
+                lines.append(f"{best['label']} leads{within} in {what} at {where}: {figure}.")
             else:
                 names = " and ".join(point["label"] for point in first) if len(first) < 4 else f"{len(first)} targets"
                 lines.append(f"{names} are not told apart in {what} at {where}. {best['label']} measured {figure}.")

@@ -46,7 +46,10 @@ def _sentence(point: Figures) -> str:
     if point.get("step"):
         return f"{opening}. Its throughput stepped by {point['step']:+.1%} after {seconds(point['step_at_s'])}."
     if point["drift_verdict"] in ("slowing", "speeding up"):
-        return f"{opening}, and was {point['drift_verdict']}: {point['drift']:+.1%} in all, or {point['drift_per_hour']:+.1%} an hour."
+        return (
+            f"{opening}, and was {point['drift_verdict']}: {point['drift']:+.1%} in all, or "
+            f"{point['drift_per_hour']:+.1%} an hour."
+        )
     return (
         f"{opening}, with no drift shown."
         if point["drift_verdict"] == "steady"
@@ -79,14 +82,19 @@ def sustained(runs: Runs) -> Parts:
         "latency_p95_s",
     ]
     columns = keyed(points) | dict.fromkeys(
-        [*figures, "drift_verdict", "drift_per_hour", "thermal_verdict", "verdict", "because"]
+        [*figures, "drift_verdict", "drift", "drift_per_hour", "thermal_verdict", "verdict", "because"]
     )
     note = (
-        f"{fixed_words(points)} Each result holds for its own point only. Temperature is stable, by criteria pinned beforehand, if it "
-        f"stays at or under {limits.thermal_max_c:g} °C, rises at most {limits.thermal_rise_c:g} °C from the third quarter "
+        f"{fixed_words(points)} Each result holds for its own point only. Temperature is stable, by criteria pinned "
+        "beforehand, if it "
+        f"stays at or under {limits.thermal_max_c:g} °C, rises at most {limits.thermal_rise_c:g} °C from the third "
+        "quarter "
         f"to the fourth, and slows the clocks in at most {limits.thermal_throttled:.0%} of samples."
     )
-    yield build("sustained", "Sustained runs", shown(points), columns, note.strip())
+    # A trend of a few seconds that is not even real says nothing of an hour.
+    brief = [point.get("drift_verdict") == "steady" and point["duration_s"] < 600 for point in points]
+    rows = [row | {"drift_per_hour": None} if hide else row for row, hide in zip(shown(points), brief, strict=True)]
+    yield build("sustained", "Sustained runs", rows, columns, note.strip())
     windows = [
         {key: point[key] for key in ("id", "label", *SETTINGS)}
         | window
@@ -142,7 +150,10 @@ def _against_short(runs: Runs, timed: list[Figures]) -> Parts:
             "throughput_tok_s ratio": "Throughput",
             "latency_p50_s ratio": "Latency",
         }
-        note = "Sustained ÷ short, with the 95% interval. The sustained throughput keeps the gaps between rounds, and the short one does not."
+        note = (
+            "Sustained ÷ short, with the 95% interval. The sustained throughput keeps the gaps between rounds, and "
+            "the short one does not."
+        )
         yield build("sustained-against-short", "Against the short measurement of the same point", rows, columns, note)
 
 

@@ -82,10 +82,22 @@ def capacity(runs: Runs) -> Parts:
     yield build("capacity-steps", "Each rate", shown(points), columns, f"{fixed_words(points)} {_limits(runs)}".strip())
     if len(measured := [point for point in points if point["requests_ok"] and point["offered_rps"]]) > 1:
         yield Plot(
-            "capacity-latency", "Latency against the offered rate", "The curve bends upward where requests begin to queue.", frame_of(measured),
-            lambda ax, part, colours: sns.lineplot(part, x="offered_rps", y="latency_from_schedule_p50_s", hue="label", palette=colours, marker="o", errorbar=None, ax=ax),
+            "capacity-latency",
+            "Latency against the offered rate",
+            "The curve bends upward where requests begin to queue.",
+            frame_of(measured),
+            lambda ax, part, colours: sns.lineplot(
+                part,
+                x="offered_rps",
+                y="latency_from_schedule_p50_s",
+                hue="label",
+                palette=colours,
+                marker="o",
+                errorbar=None,
+                ax=ax,
+            ),
             [key for key in SETTINGS if key != "time_scale"],
-        )  # fmt: skip
+        )
 
 
 def prefix_cache(runs: Runs) -> Parts:
@@ -145,8 +157,10 @@ def reasoning(runs: Runs) -> Parts:
             | dict.fromkeys([*figures, "verdict", "because"])
         )
         note = (
-            "Billed = visible + hidden; reasoning may be either, and is estimated from the chunks where the server does not count it. "
-            "The limit covers reasoning if no reply was billed beyond it, which only a reply near the limit can disprove."
+            "Billed = visible + hidden; reasoning may be either, and is estimated from the chunks where the server "
+            "does not count it. "
+            "The limit covers reasoning if no reply was billed beyond it, which only a reply near the limit can "
+            "disprove."
         )
         yield Heading("What does reasoning cost?")
         yield build("reasoning", "Tokens, time and cost of an answer", shown(points), columns, note)

@@ -1,0 +1,18 @@
+# Qwen3-235B-A22B on vLLM, at each precision and GPU count. A combination that does not fit becomes a row with its reason.
+varies: [precision, gpus]
+targets:
+  - name: Qwen3-235B-A22B {precision} x{gpus}
+    engine: command
+    model: Qwen/Qwen3-235B-A22B
+    command: [vllm, serve, "{model}", --host, "{host}", --port, "{port}", --tensor-parallel-size, "{gpus}",
+              --max-model-len, 32768, --no-enable-prefix-caching, "{flags}"]
+    start_timeout: 60m
+    extra_body: {chat_template_kwargs: {enable_thinking: false}}
+    matrix:
+      precision:  # the weights are nominal: parameters × bytes
+        - {value: FP16, flags: [--dtype, float16], weights: 470}
+        - {value: FP8, flags: [--quantization, fp8], weights: 235}
+      gpus: [1, 2, 4, 8]
+    price: {per_gpu_hour: 2}  # an example: put in what you pay
+    facts: {engine: vLLM, gpu: H100, speculative: false, architecture: MoE, params_b: 235, active_params_b: 22,
+            weights_gb: "{weights}", context: 32768, model_context: 32768}
