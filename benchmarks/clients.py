@@ -117,7 +117,7 @@ def sdk_loop(url: str, streams: int, out: Path) -> tuple[list[float], str]:
 
 
 def delivered(log: Path, streams: int) -> tuple[float, float]:
-    """The share of the ideal tokens/s that was drawn between the first and last measured request, and how late the server was."""
+    """The share of the ideal tokens/s drawn between the first and last measured send, and the server's lateness."""
     replies = np.loadtxt(log)
     replies = replies[replies[:, 3] == TOKENS]
     read, first, last = replies[:, :3].T / 1e9

@@ -143,9 +143,13 @@ def cache(item: Evidence, figures: Figures) -> Findings:
 
 
 def client(item: Evidence, figures: Figures) -> Findings:
-    limits, lag, cpu = item.study.thresholds, figures["client_lag_p99_s"] or 0, figures["client_cpu_share"] or 0
-    shortest = figures["ttft_p50_s"] or figures["latency_p50_s"]
-    share = lag / shortest if shortest and lag > limits.client_lag else 0
+    limits, cpu = item.study.thresholds, figures["client_cpu_share"] or 0
+    pairs = [
+        (figures["client_first_token_lag_p99_s"], figures["ttft_p50_s"]),
+        (figures["client_lag_p99_s"], figures["latency_p50_s"]),
+    ]
+    late = [(lag / time, lag) for lag, time in pairs if time and (lag or 0) > limits.client_lag]
+    share, lag = max(late, default=(0, figures["client_lag_p99_s"] or 0))
     if share > limits.client_lag_share or cpu > limits.client_cpu:
         yield (
             "client_limited",

@@ -58,6 +58,9 @@ def times(item: Evidence) -> Figures:
     }
     figures |= {name: metrics.percentile(values, 50) for name, values in medians.items()}
     gaps = item.chunk_gaps.sort_index().cumsum() if item.chunk_gaps is not None else pd.Series()
+    lag_s = max((worker.lag_p99_s or 0 for block in item.blocks for worker in block.workers), default=0)
+    if lag_s > max(figures["tpot_p50_s"] or 0, item.study.thresholds.client_lag):
+        gaps = gaps.iloc[:0]  # a worker that is more than a token behind reads several at once
     return figures | {
         "decode_tok_s": ratio(1, figures["tpot_p50_s"]),
         "latency_mean_s": mean(ok.latency_s),
@@ -162,7 +165,7 @@ def load(item: Evidence) -> Figures:
         f"client_{name}": max(
             (value for worker in health if (value := getattr(worker, name)) is not None), default=None
         )
-        for name in ("lag_p99_s", "lag_max_s", "cpu_share", "clock_error_s")
+        for name in ("lag_p99_s", "lag_max_s", "first_token_lag_p99_s", "cpu_share", "clock_error_s")
     }
     if rows.empty:
         return figures

@@ -124,6 +124,7 @@ class Health(Struct, kw_only=True):
 
     lag_p99_s: float | None = None
     lag_max_s: float | None = None
+    first_token_lag_p99_s: float | None = None
     cpu_share: float | None = None
     host: int = 0  # workers on one machine share this number
     clock_offset_s: float = 0.0

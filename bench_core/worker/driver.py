@@ -1,6 +1,7 @@
 """Drives one worker's share of a block: barrier rounds, a closed loop or an open loop."""
 
 import asyncio
+import select
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from functools import lru_cache
@@ -16,7 +17,7 @@ from bench_core.worker.endpoint import Dialect, Endpoint
 from bench_core.worker.http import HttpClient
 from bench_core.worker.pacing import Leg
 from bench_core.worker.reply import Reply
-from bench_core.worker.watch import Watch
+from bench_core.worker.watch import Lookout, Watch
 from bench_core.workload import grading
 from bench_core.workload.files import Item
 from bench_core.workload.prompts import WARMUP_FROM, Prompt, Prompts, Workload
@@ -44,6 +45,7 @@ class Orders(Struct, kw_only=True):
     attempt: int
     block: int
     lead_s: float  # how long before its time an open-loop request is made ready
+    ramp_s: float  # over which a closed loop's streams start
     store_text: bool
     tokenizer: str | None = None  # its JSON, for a target that reports no usage
     worker: int = 0
@@ -64,7 +66,12 @@ class Driver:
         self._orders, self._sink = orders, sink
         kind = SdkClient if orders.client == "openai" else HttpClient
         self._client: Client = in_process or kind(orders.endpoint, orders.timeout_s)
-        self._watch = None if in_process else Watch()  # in process, the engine's own thread stamps the tokens
+        self._lookout = None
+        if isinstance(self._client, HttpClient) and not self._client.tls and hasattr(select, "epoll"):
+            self._lookout = self._client.lookout = Lookout()
+        self._watch = (
+            None if in_process else Watch(self._lookout)
+        )  # in process, the engine's own thread stamps the tokens
         self._prompts = Prompts(orders.workload)
         self._count = token_counter(orders.tokenizer) if orders.tokenizer else None
         self._next_request = orders.first_request
@@ -89,14 +96,15 @@ class Driver:
             async with asyncio.TaskGroup() as tasks:
                 if self._leg.times is None:
                     await _until(start)
-                    for lane, first in zip(self._lanes, self._ready, strict=False):
-                        tasks.create_task(self._stream(lane, first))
+                    await self._start_streams(tasks)
                 else:
                     await self._schedule(tasks, start + self._orders.lead_s, self._leg.times)
 
     async def finish(self) -> Health:
         for lane in self._lanes:
             lane.close()
+        if self._lookout:
+            self._lookout.close()
         if isinstance(self._client, SdkClient):
             await self._client.sdk.close()
         return self._watch.health() if self._watch else Health()
@@ -105,11 +113,25 @@ class Driver:
         prompt, dialect = self._prompts[index], self._orders.dialect
         return index, prompt, self._client.encode(dialect.route, dialect.body(prompt))
 
+    async def _start_streams(self, tasks: asyncio.TaskGroup) -> None:
+        """A round starts at once. A closed loop's warm-ups start evenly over the time that one reply takes.
+
+        Streams that start together stay in step, and would meet the server in bursts that no users make.
+        """
+        began, self._has_replied = perf_counter(), False
+        ramp_s = self._orders.ramp_s if all(index >= WARMUP_FROM for index, _, _ in self._ready) else 0
+        for number, (lane, first) in enumerate(zip(self._lanes, self._ready, strict=False)):
+            due = began + ramp_s * number / len(self._ready)
+            while not self._has_replied and due > perf_counter():
+                await _until(min(due, perf_counter() + 0.01))
+            tasks.create_task(self._stream(lane, first))
+
     async def _stream(self, lane: Lane, request: tuple[int, Prompt, Any]) -> None:
         while not self._sink.halted.is_set():
             if self._leg.duration_s and self._deadline is None and request[0] < WARMUP_FROM:
                 self._deadline = perf_counter() + self._leg.duration_s
             reply = await self._send(lane, *request)
+            self._has_replied = True
             if reply.http_status == 429:
                 with suppress(TimeoutError):
                     pause = reply.retry_after_s()

@@ -63,7 +63,7 @@ def decode(data: bytes) -> Event | None:
 class Framer:
     """Gives the same events however the stream is split into reads."""
 
-    __slots__ = ("_after_cr", "_data", "_idle", "_is_error", "_partial", "_size", "_started")
+    __slots__ = ("_after_cr", "_data", "_idle", "_is_error", "_partial", "_size", "_started", "took_whole")
 
     def __init__(self) -> None:
         self._partial = b""
@@ -71,6 +71,7 @@ class Framer:
         self._size = 0
         self._started = self._after_cr = self._is_error = False
         self._idle = True
+        self.took_whole = False  # the last read was exactly one event
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this read completes."""
@@ -82,8 +83,9 @@ class Framer:
             and chunk[-1] == 10
             and 13 not in chunk
         ):
-            self._started = True
+            self._started = self.took_whole = True
             return [chunk[6:-2]]
+        self.took_whole = False
         return self._feed_lines(chunk) if chunk else []
 
     def _feed_lines(self, chunk: bytes) -> list[bytes]:

@@ -14,6 +14,7 @@ import msgspec
 
 from bench_core.worker.endpoint import Endpoint
 from bench_core.worker.reply import Reply
+from bench_core.worker.watch import Lookout
 
 CONNECT_TIMEOUT_S = 30
 MAX_HEADER_BYTES = 256 << 10
@@ -25,7 +26,9 @@ class Connection(asyncio.Protocol):
     transport: Any
     reply: Reply
 
-    def __init__(self) -> None:
+    def __init__(self, lookout: Lookout | None = None) -> None:
+        self._lookout = lookout
+        self._awaiting: int | None = None  # the socket's number, while the lookout has it
         self.usable = True
         self.answered = False
         self._loop = asyncio.get_running_loop()
@@ -41,13 +44,18 @@ class Connection(asyncio.Protocol):
         self._tunnelling = payload.startswith(b"CONNECT")
         waiter = self._waiter = self._loop.create_future()
         self._timer = self._loop.call_later(timeout_s, self.abort, "timeout", f"no complete reply in {timeout_s:g} s")
-        reply.sent = perf_counter()
-        self._deadline = reply.sent + timeout_s
+        if lookout := self._lookout:
+            self._awaiting = self.transport.get_extra_info("socket").fileno()
+            lookout.add(self._awaiting, self.data_received)
+        now = reply.sent = perf_counter()
+        self._deadline = now + timeout_s
         self.transport.write(payload)
+        if lookout and now > lookout.next_look:
+            lookout.look(now)
         return waiter
 
     def data_received(self, data: bytes) -> None:
-        self._now = perf_counter()
+        now = self._now = perf_counter()
         if self._waiter is None:  # nothing was asked: a server's parting word on an idle connection
             return self.close()
         try:
@@ -62,6 +70,16 @@ class Connection(asyncio.Protocol):
                 self.abort("malformed", "the reply's headers do not end")
         elif self.reply.closing and self._waiter is not None:
             self._hurry()
+        if lookout := self._lookout:
+            if self._awaiting is not None and self.reply.times:
+                self._leave_lookout()
+            if now > lookout.next_look:
+                lookout.look(now)
+
+    def _leave_lookout(self) -> None:
+        if self._lookout and self._awaiting is not None:
+            self._lookout.remove(self._awaiting)
+            self._awaiting = None
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._headers is not None:
@@ -104,12 +122,13 @@ class Connection(asyncio.Protocol):
 
     def close(self) -> None:
         self.usable = False
-        self.transport.abort()
         self._release()
+        self.transport.abort()
 
     def _release(self) -> None:
         if (waiter := self._waiter) is not None:
             self._waiter = None
+            self._leave_lookout()
             self._timer.cancel()
             self.reply.end(perf_counter())
             if not waiter.done():
@@ -136,6 +155,7 @@ class HttpClient:
         }
         merged = {name.lower(): f"{name}: {value}\r\n" for name, value in (headers | endpoint.headers).items()}
         self._headers = "".join(merged.values()).encode()
+        self.lookout: Lookout | None = None
         self._peer: tuple[str, int] | None = None
 
     def lane(self) -> "HttpLane":
@@ -159,7 +179,7 @@ class HttpClient:
         if self._peer is None:  # the name is looked up before the clock starts
             await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         began, peer, self._peer = perf_counter(), self._peer or (host, port), None
-        transport, connection = await loop.create_connection(Connection, *peer)
+        transport, connection = await loop.create_connection(lambda: Connection(self.lookout), *peer)
         try:
             self._peer, connection.transport = (transport.get_extra_info("peername") or peer)[:2], transport
             transport.set_write_buffer_limits(0)  # or uvloop holds a small write until the end of its turn

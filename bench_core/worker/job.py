@@ -29,6 +29,8 @@ from bench_core.worker.session import Session
 from bench_core.worker.telemetry import Telemetry
 from bench_core.workload import prompts
 
+MAX_RAMP_S = 10
+
 
 class Job(Struct, kw_only=True):
     """What the worker is told. Its paths are absolute, so it travels by pipe and is not recorded."""
@@ -230,6 +232,7 @@ class Measurement:
             fields |= scenario.cache_hints
         if session.target.engine == "llama-server":  # some builds have no flag for this
             fields["cache_prompt"] = self.job.needs[point.target].prefix_cache
+        tokens = point.output_tokens if scenario.forces_length and point.output_tokens else 1
         prefixed = scenario.is_cold or isinstance(scenario, PrefixCache)
         return Orders(
             workload=prompts.Workload(
@@ -247,6 +250,7 @@ class Measurement:
             attempt=entry.attempt,
             block=entry.block,
             lead_s=min(0.1 + 3 * (found.get("round_trip_s", 0) + (found.get("tls_s") or 0)), 2),
+            ramp_s=min(found["first_token_s"] + found["token_s"] * (tokens - 1), MAX_RAMP_S) * (point.load == "closed"),
             store_text=scenario.store_text or point.task not in (None, prompts.OWN_TASK),
             tokenizer=None if found["usage"] else self._tokenizer(point.target),
             first_request=self._first_request(),

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+import numpy as np
 from msgspec import structs
 
+from bench_core import metrics
 from bench_core.engines.in_process import SAMPLING, InProcess
 from bench_core.errors import Unavailable
 from bench_core.record.schema import Request
@@ -74,6 +76,8 @@ class Preflight:
             "length_field": dialect.length_field,
             "forced_length": forced,
             "usage": row.token_source == "usage",
+            "first_token_s": row.ttft_s or 0,
+            "token_s": float(np.nan_to_num(metrics.tpot(row.ttft_s, row.last_token_s, row.output_tokens))),
             "dropped": self.dropped,
             "template_tokens": ruler.overhead,
             "tokens_per_word": ruler.per_word,

@@ -16,6 +16,9 @@ from bench_core.worker.events import Delta, Event, Framer, Malformed, decode
 MAX_REPLY_BYTES = 64 << 20
 MAX_ERROR_BYTES = 64 << 10
 _BAD_FINISHES = {"error", "abort", "content_filter", "insufficient_system_resource"}
+_NO_PATTERN = (b"", b"")
+_PLAIN = re.compile(rb'[^"\\\x00-\x1f]+').fullmatch  # a JSON string that needs no unescaping
+_TEXT_KEYS = (b'"content":', b'"content": ', b'"text":', b'"text": ')
 
 
 class Reply:
@@ -45,6 +48,8 @@ class Reply:
         self._first = Event()
         self._framer: Framer | None = Framer()
         self._inflate: Any = None
+        self._pattern = _NO_PATTERN  # the bytes before and after the text of the last event
+        self._was_plain = False
 
     def begin(self, status: int, headers: dict[str, str], now: float) -> None:
         self.http_status, self.headers, self.headers_at = status, headers, now
@@ -55,6 +60,22 @@ class Reply:
             self._inflate = zlib.decompressobj(zlib.MAX_WBITS | 32)
 
     def feed(self, data: bytes, now: float) -> None:
+        """Most events are the one before with other text. Those need no parsing, which halves the cost of a token."""
+        head, tail = self._pattern
+        if head and data.startswith(head) and data.endswith(tail) and _PLAIN(text := data[len(head) : -len(tail)]):
+            self._size += len(data)
+            if self._size <= MAX_REPLY_BYTES:
+                self.times.append(now)
+                self._texts.append(text.decode(errors="replace"))
+                return
+        self._pattern, count = _NO_PATTERN, len(self.times)
+        self._parse(data, now)
+        if len(self.times) == count + 1 and self._was_plain and self._framer and self._framer.took_whole:
+            opening, found, closing = data.partition(b'"%b"' % self._texts[-1].encode(errors="replace"))
+            if found and opening.endswith(_TEXT_KEYS) and found not in closing and not (self._inflate or self.closing):
+                self._pattern = (opening + b'"', b'"' + closing)
+
+    def _parse(self, data: bytes, now: float) -> None:
         try:
             if self._inflate:
                 data = self._inflate.decompress(data, MAX_REPLY_BYTES + 1)
@@ -81,18 +102,19 @@ class Reply:
         elif self.body[:64].lstrip().startswith(b"data:"):  # a stream that calls itself JSON
             data, self.body, self._framer = bytes(self.body).lstrip(), bytearray(), Framer()
             inflate, self._inflate = self._inflate, None
-            self.feed(data, now)
+            self._parse(data, now)
             self._inflate = inflate
 
     def take(self, event: Event, now: float) -> None:
         if self.first_chunk_at is None:
             self.first_chunk_at = now
+        self._was_plain = True
         if event.choices:
             choice = event.choices[0]
             delta = choice.delta or choice.message
             text = choice.text if delta is None else delta.content
             if delta is not None and (delta.reasoning or delta.reasoning_content or type(text) is not str or not text):
-                text = self._unusual(delta)
+                text, self._was_plain = self._unusual(delta), False
             elif not text:
                 text = None
             if text is not None:
