@@ -1,0 +1,110 @@
+"""Tables, figures and pages."""
+
+import csv
+import io
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import seaborn as sns
+from python_calamine import CalamineWorkbook
+from support import RELAXED, closed, measure, recorded, reference, steady, study
+
+import bench_core
+from bench_core.errors import BadInput
+from bench_core.report import page as page_module
+from bench_core.report.sections import SECTIONS
+from bench_core.runner.plan import draft
+from bench_core.study.loader import load_study
+
+NAMES = ["=1+1", "a|b", "<script>", "50%_x", "../x", "$1 and $2", "3.10"]
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    outputs = []
+    monkeypatch.setattr(page_module, "display", lambda data, **_: outputs.append(data))
+    return outputs
+
+
+def draw(page):
+    for ax, rows in page.figure(page.points, "speed", "Speed"):
+        sns.scatterplot(rows, x="latency_p50_s", y="throughput_tok_s", hue="label", palette=page.palette, ax=ax)
+    return ax
+
+
+def test_case_38_a_name_stays_text_everywhere(shown):
+    data = study([reference(name) for name in NAMES], closed(repeats=2))
+    page = bench_core.Page(recorded(data, lambda point: steady(point, 1), out="run"), "out")
+    page.show(*SECTIONS)
+    draw(page)
+    tables = Path("out/tables")
+    assert [row[0] for row in csv.reader(io.StringIO((tables / "results.csv").read_text()))][1:] == ["'=1+1", *NAMES[1:]]
+    assert [row[0] for row in CalamineWorkbook.from_path(tables / "results.xlsx").get_sheet_by_index(0).to_python()][1:8] == NAMES
+    lines = (tables / "results.md").read_text().splitlines()[:9]
+    assert len({len(re.findall(r"(?<!\\)\|", line)) for line in lines}) == 1
+    assert all(text in (tables / "results.tex").read_text() for text in (r"50\%\_x", r"\textless{}script", r"\$1 and \$2", r"a\textbar{}b"))
+    assert "<script" not in "".join(output.get("text/html", "") for output in shown) + Path("out/draft.md").read_text()
+    assert set(NAMES) <= {text.strip() for text in ElementTree.parse("out/figures/speed.svg").getroot().itertext()}
+    assert all("Simulated" in file.read_text() for file in Path("out").glob("*/*") if file.stem in ("results", "comparison", "speed") and file.suffix not in (".png", ".xlsx"))
+
+
+def test_case_38_a_name_writes_nothing_outside_the_run():
+    data = study(reference("../../x"), closed(name="../y"))
+    data["families"][0]["name"] = "../z"
+    assert measure(data, "deep/run").entries[0]["requests_ok"] == 4
+    assert ([path.name for path in Path().iterdir()], [path.name for path in Path("deep").iterdir()]) == (["deep"], ["run"])
+
+
+def test_an_author_picks_columns_labels_units_and_rounding(shown):
+    page = bench_core.Page(recorded(study(reference(), closed()), lambda point: steady(point, 1.2345)), "out")
+    page.table({"target": "Model", "latency_p50_s": ("Wait", "ms", 1), "ttft_p95_s": None}, name="post")
+    text = Path("out/tables/post.md").read_text()
+    assert text.startswith("| Model | Wait (ms) |\n| ----- | --------: |\n| ref   |   1,234.5 |")
+    assert all(words in text for words in ("Latency: from sending", "n = 4", "p95 is shown only from 200", "Simulated"))
+    with pytest.raises(BadInput, match="did you mean 'latency_p50_s'"):
+        page.table(["latency_p50"])
+
+
+def test_a_figure_has_units_our_intervals_and_a_colour_for_each_target(shown):
+    runs = recorded(study([reference(f"t{n}") for n in range(9)], closed(repeats=3)), lambda point: steady(point, 0.5, [0.9, 1, 1.1]))
+    page = bench_core.Page(runs)
+    ax, point = draw(page), runs.entries[-1]
+    assert (len(ax.figure.axes), ax.get_xlabel(), ax.get_ylabel()) == (2, "Latency p50 (ms)", "Throughput (tok/s)")
+    assert list(ax.containers[0].lines[2][0].get_segments()[0][:, 0]) == pytest.approx([point["latency_p50_s_low"], point["latency_p50_s_high"]])
+    assert (len(set(page.palette.values())), shown[0]["text/plain"].startswith("Speed. Simulated")) == (8, True)
+
+
+EVERY_SCENARIO = [
+    closed(concurrency=[1, 2]), {"notebook": "rounds"}, {"notebook": "sustained"}, {"notebook": "capacity", "rate": [1, 2], "slo": {"latency": "1s"}},
+    {"notebook": "prefix_cache"}, {"notebook": "reasoning"}, {"notebook": "quality"},
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("rows", [[], [{"sent_s": 0, "scheduled_s": 0, "ended_s": 1, "status": "timeout", "error": "x"}]], ids=["skipped", "failed"])
+def test_every_section_copes_with_no_figures(shown, rows):
+    report = {"latency_limit": "1s", "use_cases": [{"name": "chat", "ttft": "1s"}], "quality_bar": 0.5}
+    page = bench_core.Page(recorded(study([reference("a"), reference("b")], *EVERY_SCENARIO, report=report), lambda _: rows), "out")
+    page.show(*SECTIONS)
+    assert (page.points.empty, page.responses.empty, "none meets it" in Path("out/draft.md").read_text()) == (True, True, True)
+
+
+SMALL = "output_tokens=8 warmup=1 requests=2 repeats=2"
+SCALED = {
+    "gpu-grid": ({"concurrency": f"concurrency=[1,2] {SMALL}"}, ["comparison", "ceiling", "use-cases"]),
+    "single-gpu": ({"rounds": "input_tokens=64 output_tokens=8 rounds=2", "sustained": "input_tokens=64 output_tokens=8 duration=0.5s"}, ["stream-scaling", "sustained", "sustained-against-short", "engines"]),
+    "providers": ({"concurrency": f"concurrency=1 {SMALL}", "prefix_cache": f"input_tokens=64 shared_tokens=32 {SMALL}", "reasoning": SMALL}, ["comparison", "prefix-cache", "reasoning"]),
+    "leaderboard": ({"concurrency": f"concurrency=1 {SMALL}", "quality": "items=2 output_tokens=8"}, ["accuracy", "quality-bar", "failures"]),
+    "small-models": ({"length": SMALL, "load": f"concurrency=2 {SMALL}", "sampling": SMALL, "prefix_cache": SMALL, "quality": "items=2 output_tokens=8"}, ["phases", "prefix-cache", "decision"]),
+}
+
+
+@pytest.mark.parametrize("name", SCALED)
+def test_shipped_studies_run_scaled_down(name):
+    settings, tables = SCALED[name]
+    overrides = [f"{scenario}.{pair}" for scenario, pairs in settings.items() for pair in pairs.split()]
+    only = ["simulated-small"] * (name in ("small-models", "single-gpu", "leaderboard"))
+    runs = measure(draft(load_study(name, ["families=[simulated]", f"thresholds={RELAXED}", *overrides], only)))
+    assert {point["verdict"] for point in runs.entries} <= {"valid", "caveats"}
+    assert set(tables) <= {getattr(part, "name", None) for section in SECTIONS.values() for part in section(runs)}

@@ -1,0 +1,152 @@
+"""Study files: refused with the place and the mend, or pinned whole."""
+
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, closed, drafted, invoke, reference, study, write
+
+from bench_core.engines import launch
+from bench_core.errors import BadInput
+from bench_core.study import loader, notebook_file, yaml_file
+from bench_core.study.model import Study
+from bench_core.study.scenarios import SCENARIOS, STUDY_ONLY
+
+TEXT = """\
+families:
+  - name: f
+    targets:
+      - name: t
+        url: {url}
+        {target}
+scenarios:
+  - notebook: concurrency
+    {scenario}
+"""
+KEY = "sk-abcdefghijklmnopqrstuvwx"
+
+
+@pytest.mark.parametrize(
+    ("target", "scenario", "expected"),
+    [
+        ("", "concurency: 8", "study.yaml:9: concurency: unknown key; did you mean 'concurrency'?"),
+        ("", "concurrency: eight", "study.yaml:9: concurrency: should be a valid integer"),
+        ("", "concurrency: true", "study.yaml:9: concurrency: should be a valid integer"),
+        ("", "timeout: 120", "study.yaml:9: timeout: a duration needs its unit"),
+        ("", "repeats: 1\n    repeats: 2", "study.yaml:10: 'repeats' is given twice"),
+        ("", "concurrency: [1, 2", "not valid YAML"),
+        ("", "targets: tt", "study.yaml:9: 'tt' is not among the targets; did you mean 't'?"),
+        ("", "prompts: absent.csv", "absent.csv: cannot be read"),
+        ("", "concurrency: 1000000", "less than or equal to 20000"),
+        ("facts: {context: 100}", "", "study.yaml:8: concurrency needs 160 tokens of context, and t has 100"),
+        ("api_key_env: NOT_SET_ANYWHERE", "", "study.yaml:4: the variable NOT_SET_ANYWHERE is not set"),
+        ("ca_file: absent.pem", "", "study.yaml:4: ca_file: there is no file"),
+        ("quantization: Q4_0", "", "study.yaml:6: quantization: has no effect on a url"),
+        (f"api_key: {KEY}", "", "study.yaml:6: api_key: unknown key; Put the key in an environment variable"),
+        (f"api_key_env: {KEY}", "", "study.yaml:6: api_key_env: must be the name of a variable"),
+        (f"headers: {{X-Api-Key: {KEY}}}", "", "a key may not be written here"),
+        (f"extra_body: {{user: {KEY}}}", "", "this looks like a key"),
+        ("api_key_env: PATH", "name: a\n  - notebook: sustained", "has no fixed request count"),
+    ],
+)
+def test_case_37_bad_input_is_refused_before_anything_is_sent(serve, target, scenario, expected):
+    server = serve()
+    result = invoke("run", write(TEXT.format(url=server.url, target=target, scenario=scenario)), "--out", "run")
+    assert (result.exit_code, server.seen, Path("run").exists(), KEY in result.output) == (2, [], False, False)
+    assert expected in result.output
+
+
+CHANGES = {
+    "name": "other", "targets": ["ref"], "sampling": {"temperature": 1}, "timeout": "7s", "client": "openai", "stream": False,
+    "restart": "each_repeat", "workers": 2, "cluster": "auto", "store_text": True, "prompts": "other.csv", "prompt_column": "prompt",
+    "cache": "natural", "input_tokens": 999, "output_tokens": 9, "force_length": False, "concurrency": 3, "rounds": 2, "warmup": 7,
+    "requests": 7, "repeats": 7, "duration": "7s", "load": "closed", "rate": 7, "slo": {"latency": "7s"}, "arrivals": "constant",
+    "start_rate": 7, "max_rate": 7, "tolerance": 0.5, "max_in_flight": 7, "trace": "other.csv", "time_scale": 7, "shared_tokens": 7,
+    "cache_hints": {"a": 1}, "tasks": "code", "answer_column": "expected", "grader": "code", "items": 7,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("notebook", SCENARIOS)
+def test_case_37_every_declared_parameter_changes_the_pinned_plan(notebook):
+    def pinned(**keys):
+        scenario = {"notebook": notebook} | ({"slo": {"latency": "1s"}} if notebook == "capacity" else {}) | keys
+        return loader.build_study(yaml_file.parse(json.dumps(study(reference(), scenario)), "s", Path.cwd())).study.pinned(Path.cwd())
+
+    kind, declared = notebook_file.declared(ROOT / "notebooks" / f"{notebook}.ipynb")
+    assert (kind, set(declared)) == (notebook, SCENARIOS[notebook].model_fields.keys() - set(STUDY_ONLY) | {"family", "run", "seed", "budget"})
+    for name in set(declared) - {"family", "run", "seed", "budget"}:
+        base = {"prompts": "a.csv"} if name in ("prompt_column", "cache") else {"trace": "a.csv"} if name == "time_scale" else {}
+        changed = pinned(**base, **{name: CHANGES[name]})
+        assert changed != pinned(**base), name
+        assert Study.from_pinned(changed, Path.cwd()).pinned(Path.cwd()) == changed
+
+
+def test_scalars_are_json_s():
+    data = yaml_file.parse("a: [no, 1:30, 0123456, 1e3, TRUE, ~, '1']", "x", Path()).data
+    assert data == {"a": ["no", "1:30", "0123456", 1000.0, True, None, "1"]}
+    target = loader.load_study(write(TEXT.format(url="localhost", target="facts: {cuda: 3.10, gpus: 2}", scenario="").replace("name: t", "name: 3.10"))).study.targets()[0]
+    assert (target.name, target.facts) == ("3.10", {"cuda": "3.10", "gpus": 2})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_a_study_reads_the_same_however_it_was_saved(encoding):
+    text = TEXT.format(url="localhost", target="facts: {site: Zürich}", scenario="")
+    Path("saved.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    assert loader.load_study("saved.yaml").study.targets()[0].facts == {"site": "Zürich"}
+
+
+VALUES = st.recursive(st.none() | st.booleans() | st.integers() | st.text(max_size=3), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["name", "min", "value", "1"]), inner, max_size=2))
+
+
+@given(st.sampled_from([*CHANGES, "notebook", "url", "matrix", "facts", "price", "model", "command", "families", "scenarios", "report", "budget"]), VALUES, st.integers(0, 3))
+def test_any_value_anywhere_is_accepted_or_explained(key, value, level):
+    data = study(reference(), closed())
+    [data, data["families"][0], data["families"][0]["targets"][0], data["scenarios"][0]][level][key] = value
+    try:
+        assert drafted(data).points
+    except BadInput as error:
+        assert str(error)
+
+
+def test_overrides_address_scenarios_and_replace_families():
+    loaded = loader.load_study("single-gpu", ["rounds.concurrency=[1,8]", "families=[simulated]", "report.margin=0.1"], ["simulated-small"])
+    found = loaded.study
+    assert (found.scenarios[0].concurrency, found.report.margin, [target.facts for target in found.targets()]) == ([1, 8], 0.1, [{"model": "simulated-small"}])
+    assert loaded.overrides[0] == "--set rounds.concurrency=[1,8]"
+    assert "--set rounds.concurency: concurency: unknown key; did you mean" in invoke("plan", "demo", "--set", "rounds.concurency=1").output
+
+
+def test_paths_count_from_the_file_that_names_them():
+    Path("sub").mkdir()
+    write("mine", "sub/p.txt")
+    assert loader.load_study(write(study(reference(), closed(prompts="p.txt")), "sub/s.yaml")).study.scenarios[0].prompts == Path("sub/p.txt").absolute()
+
+
+@pytest.mark.parametrize(("name", "points"), [("gpu-grid", 96), ("single-gpu", 13), ("providers", 55), ("leaderboard", 100), ("small-models", 78), ("endpoint", 3)])
+def test_shipped_studies_pass_plan(name, points):
+    result = invoke("plan", name)
+    assert (result.exit_code, f": {points} point(s)" in result.output) == (0, True)
+    if name == "gpu-grid":
+        assert "--tensor-parallel-size 8 --max-model-len 32768 --no-enable-prefix-caching --quantization fp8" in result.output
+
+
+def test_in_process_refuses_streams_and_local_leaves_them_out(monkeypatch):
+    target, scenario = {"name": "t", "model": "m.gguf"}, closed(concurrency=[1, 4])
+    with pytest.raises(BadInput, match="use engine: llama-server"):
+        drafted(study(target | {"engine": "llama-cpp-python"}, scenario))
+    monkeypatch.setattr(launch, "find_program", lambda name: None)
+    plan = drafted(study(target | {"engine": "local"}, scenario))
+    assert ([point.concurrency for point in plan.points], "left out" in plan.notes[0]) == ([1], True)
+    monkeypatch.setattr(launch.importlib.util, "find_spec", lambda name: None)
+    result = invoke("run", "demo")
+    assert (result.exit_code, "pip install '.[local]'" in result.output) == (2, True)
+
+
+def test_init_overwrites_nothing_and_out_must_be_empty():
+    assert invoke("init", "space").exit_code == 0
+    write("mine", "space/notebooks/rounds.ipynb")
+    assert "Wrote 0 files" in invoke("init", "space").output
+    assert Path("space/notebooks/rounds.ipynb").read_text() == "mine"
+    assert invoke("run", write(study(reference())), "--out", "space").exit_code == 2

@@ -1,0 +1,185 @@
+"""Real signals, kills and crashes: every finished row stays, the status is honest, and no process is left."""
+
+import contextlib
+import json
+import os
+import pty
+import random
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from support import ROOT, closed, codes, command, invoke, left_behind, measure, measured, only, reference, start, study, wait_until, write
+
+import bench_core
+from bench_core.record import folder, journal, store
+from bench_core.record.schema import Block
+
+# The real worker and record, in a process that starts quickly because it loads no analysis.
+BARE = """
+import sys
+from pathlib import Path
+from bench_core.runner import lifecycle, measuring, pinning, plan
+from bench_core.study.loader import load_study
+run, manifest = pinning.pin(plan.draft(load_study("study.yaml")), Path(sys.argv[1]))
+with lifecycle.alive(run, manifest):
+    measuring.measure_part(run, manifest, "f", "concurrency")
+    lifecycle.conclude(run, manifest)
+"""
+
+
+def status(run="run"):
+    return json.loads(Path(run, "manifest.json").read_text())["status"]
+
+
+def held_at(serve, number):
+    """A server that does not answer that request."""
+    return serve(lambda call: call.server.over.wait() if call.number == number else call.reply())
+
+
+def kill(pattern):
+    (process,) = [p for p in psutil.Process().children(recursive=True) if pattern(p.cmdline())][:1]
+    process.kill()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_case_36_a_stop_during_point_three_then_resume(serve, number):
+    server = held_at(serve, 11)
+    process = start("run", write(study(server.url, closed(output_tokens=[8, 9, 10, 11]))), "--out", "run")
+    wait_until(lambda: len(server.calls) == 11)
+    before = measured(bench_core.load_runs("run")).head(8)
+    assert "still running" in invoke("run", "--resume", "run").output
+    process.send_signal(number)
+    process.communicate()
+    wait_until(lambda: not left_behind())
+    assert (process.returncode, status(), Path("run/index.html").exists()) == ((-9, "interrupted", False) if number == 9 else (130, "interrupted", True))
+    assert sorted(point["requests_ok"] for point in bench_core.load_runs("run").entries) == [0, 2, 4, 4]
+
+    assert command("run", "--resume", "run")[0] == 0
+    runs = bench_core.load_runs("run")
+    assert (status(), [point["requests_ok"] for point in runs.entries], len(server.calls)) == ("complete", [4] * 4, 19)
+    assert measured(runs).head(8)[["request", "ttft_s"]].equals(before[["request", "ttft_s"]])
+    assert (len({prompt[:40] for prompt in server.prompts}), runs.requests.request.is_unique) == (19, True)
+    assert ((runs.requests.phase == "superseded").sum(), invoke("verify", "run").exit_code) == (3, 0)
+
+
+def test_case_36_a_closed_terminal_does_not_stop_the_run(serve):
+    def script(call):
+        if call.number == 2:
+            os.close(ours)
+            process.send_signal(signal.SIGHUP)
+        call.reply()
+
+    ours, theirs = pty.openpty()
+    process = start("run", write(study(serve(script).url)), "--out", "run", stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    assert (process.wait(), status(), only(bench_core.load_runs("run"))["requests_ok"]) == (0, "complete", 4)
+
+
+def test_case_16_a_killed_worker_leaves_statuses_a_report_and_no_engine():
+    process = start("run", write(study(reference(fault="silent", fault_every=3))), "--out", "run")
+    sent = Path("run/f-concurrency/sent-0001.jsonl")
+    wait_until(lambda: sent.exists() and sent.read_text().count('"measured"') == 3)
+    kill(lambda words: words[-1:] == ["bench_core.worker"])
+    process.communicate()
+    runs = bench_core.load_runs("run")
+    assert (process.returncode, status(), left_behind(), list(measured(runs).status)) == (1, "failed", [], ["ok", "ok", "lost"])
+    assert (codes(only(runs))["worker_lost"], "This run is unfinished" in Path("run/index.html").read_text()) == ("invalid", True)
+
+
+def test_a_crashed_engine_is_named():
+    log, done = Path("run/f-concurrency/ref.log"), []
+
+    def tick():
+        if not done and log.exists() and log.read_text().count('"tokens": 8') > 3:
+            done.append(kill(lambda words: "bench_core.engines.reference" in words))
+
+    runs = measure(study(reference(), closed(requests=100_000)), "run", tick)
+    assert (status(), codes(only(runs))["engine_lost"], only(runs)["requests_ok"] > 2) == ("failed", "invalid", True)
+
+
+def test_a_file_that_cannot_grow_ends_the_run_honestly():
+    """A limit on file size fails a write the way a full disk does, and needs no mount."""
+    limited = []
+
+    def tick():
+        for child in psutil.Process().children():
+            if not limited and child.cmdline()[-1:] == ["bench_core.worker"]:
+                limited.append(resource.prlimit(child.pid, resource.RLIMIT_FSIZE, (30_000, 30_000)))
+
+    runs = measure(study(reference(), closed(requests=100_000)), "run", tick)
+    assert (status(), "could not be written" in runs.sources[0].manifest.reason) == ("failed", True)
+    assert (only(runs)["requests_ok"] > 20, codes(only(runs))["incomplete"]) == (True, "caveat")
+
+
+def test_twenty_kills_at_random_moments_lose_nothing(serve):
+    """Each of two streams sends only after its last row was handed to the record, so at most two can be unfinished."""
+    rng = random.Random(20)
+    for attempt in range(20):
+        server, run = serve(lambda call: (time.sleep(0.003), call.reply())), Path(f"run{attempt}")
+        write(study(server.url, closed(concurrency=2, requests=6, repeats=5000)))
+        process, moment = start(run, program=("-c", BARE)), rng.randrange(1, 40)
+        wait_until(lambda server=server, moment=moment: len(server.calls) >= moment)
+        time.sleep(rng.uniform(0, 0.02))
+        tree = [*psutil.Process(process.pid).children(recursive=True), psutil.Process(process.pid)]
+        for victim in rng.choice([tree, tree[:1], tree[-1:]]):
+            with contextlib.suppress(psutil.Error):
+                victim.kill()
+        process.communicate()
+        wait_until(lambda: not left_behind())
+        rows = [row for row in store.read(run / "f-concurrency", "requests").to_pylist() if row["phase"] == "measured"]
+        assert len(server.calls) - 2 <= sum(row["status"] == "ok" for row in rows) <= len(server.calls)
+        assert len({row["request"] for row in rows}) == len(rows)
+        folder.settle(manifest := folder.read_manifest(run), run)
+        assert manifest.status in ("interrupted", "failed")
+
+
+def test_a_sustained_run_is_measured_anew_and_never_joined(serve):
+    server = held_at(serve, 5)
+    scenario = {"notebook": "sustained", "concurrency": 1, "duration": "1s", "output_tokens": 8}
+    measure(study(server.url, scenario), "run", lambda: len(server.calls) == 5 and Path("run", folder.STOP).touch())
+    assert command("run", "--resume", "run")[0] == 0
+    runs = bench_core.load_runs("run")
+    assert (set(measured(runs).attempt), codes(only(runs))["measured_again"], only(runs)["duration_s"] >= 1) == ({2}, "note", True)
+
+
+@pytest.mark.parametrize("change", ["plan", "prompts"])
+def test_a_changed_plan_is_refused(serve, change):
+    server = held_at(serve, 1)
+    measure(study(server.url, closed(prompts=write("Hello", "p.txt"))), "run", lambda: server.calls and Path("run", folder.STOP).touch())
+    manifest = Path("run/manifest.json")
+    manifest.write_text(manifest.read_text().replace('"seed": 42', '"seed": 1')) if change == "plan" else write("Bye", "p.txt")
+    for flag in ("--resume", "--from"):
+        result = invoke("run", flag, "run", input="y\n")
+        assert (result.exit_code, "changed" in result.output, len(server.calls)) == (2, True, 1)
+
+
+def test_a_command_is_stopped_with_all_its_children(monkeypatch):
+    monkeypatch.setenv("TEST_MARK", os.getcwd())
+    daemon = "import subprocess, sys; subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(200)'], start_new_session=True)"
+    script = f"import os, subprocess, sys; subprocess.run([sys.executable, '-c', {daemon!r}]); print(sys.argv[2], os.environ['MY_TOKEN'], flush=True);"
+    script += "os.execv(sys.executable, [sys.executable, '-m', 'bench_core.engines.reference', sys.argv[1], '{}'])"
+    monkeypatch.setenv("MY_TOKEN", "hush-0123456789")
+    target = {"name": "own", "engine": "command", "command": [sys.executable, "-c", script, "{port}", "$(touch ran); `touch ran`"]}
+    assert only(measure(study(target), "run"))["requests_ok"] == 4
+    assert (left_behind(), Path("ran").exists()) == ([], False)
+    assert "$(touch ran); `touch ran` [key]" in Path("run/f-concurrency/own.log").read_text()
+
+
+def test_a_torn_line_and_a_half_done_seal_double_nothing():
+    runs = measure(study(reference()), "run")
+    part, count = Path("run/f-concurrency"), len(runs.requests)
+    (part / "rows-0001.jsonl").write_text('{"request": 1}\n')
+    (part / "rows-0002.jsonl").write_text('{"request": 2}\n{"requ')
+    with (part / journal.LOG).open("a") as log:
+        log.write('{"type": "blo')
+    assert (len(store.read(part, "requests")), isinstance(journal.read_log(part)[-1], Block)) == (count + 1, True)
+
+
+def test_the_worker_imports_no_frames_or_plots():
+    code = "import sys, bench_core.worker.__main__; sys.exit(any(name in sys.modules for name in ('pandas', 'pyarrow', 'matplotlib', 'openai')))"
+    assert command(program=("-c", code), cwd=ROOT)[0] == 0

@@ -1,0 +1,96 @@
+"""The sensors. NVML is faked at the C library, so that the real binding and its signatures are what is called."""
+
+import pandas as pd
+import pynvml
+import pytest
+from support import closed, measure, only, recorded, reference, row, study
+
+from bench_core.analysis.resources import thermal_verdict
+from bench_core.study.model import Thresholds
+from bench_core.worker import sensors
+
+
+class Driver:
+    """Stands in for libnvidia-ml: two GPUs, of which the second has no energy counter."""
+
+    def __init__(self):
+        self.used, self.current = [2**20, 2**20], 0
+
+    def __call__(self, name):
+        def function(*arguments):
+            if name == "nvmlDeviceGetHandleByIndex_v2":
+                arguments[1]._obj.contents = pynvml.struct_c_nvmlDevice_t()
+                self.handles.append(arguments[1]._obj)
+            gpu = next((n for n, handle in enumerate(self.handles) if arguments and handle is arguments[0]), None)
+            values = {
+                "nvmlDeviceGetCount_v2": 2, "nvmlDeviceGetPowerUsage": 250_000, "nvmlDeviceGetTotalEnergyConsumption": 5_000_000,
+                "nvmlDeviceGetTemperature": 61, "nvmlDeviceGetClockInfo": 1980, "nvmlDeviceGetCurrentClocksThrottleReasons": 0x20,
+            }  # fmt: skip
+            if "Energy" in name and gpu == 1:
+                return pynvml.NVML_ERROR_NOT_SUPPORTED
+            if name in values:
+                arguments[-1]._obj.value = values[name]
+            elif name == "nvmlDeviceGetMemoryInfo":
+                arguments[1]._obj.used = self.used[gpu]
+            elif name in ("nvmlDeviceGetName", "nvmlSystemGetDriverVersion"):
+                arguments[-2].value = b"H100" if "Name" in name else b"580.1"
+            return pynvml.NVML_SUCCESS
+
+        return function
+
+
+def test_nvml_through_the_real_binding(monkeypatch):
+    driver = Driver()
+    driver.handles = []
+    monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", lambda: None)
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", driver)
+    gpus = sensors.Gpus()
+    before = gpus.read()
+    expected = {"power_w": 250, "temperature_c": 61, "sm_clock_mhz": 1980, "memory_clock_mhz": 1980, "clock_limit_bits": 32, "gpu_memory_bytes": 2**20}
+    assert before == {"0": expected | {"energy_j": 5000}, "1": expected}
+    driver.used[1] = 2**34
+    assert (gpus.grown_since(before), list(gpus.read([1])), gpus.read([])) == ([1], ["1"], {})
+    assert gpus.describe([1]) == {"gpu_names": ["H100"], "driver": "580.1"}
+
+
+@pytest.mark.parametrize(
+    ("text", "readings"),
+    [
+        ("llamacpp:requests_deferred 3\nllamacpp:other 9", {"": {"queued_requests": 3}}),
+        (
+            'vllm:num_requests_waiting{engine="0"} 1\nvllm:num_requests_waiting{engine="1"} 2\nvllm:kv_cache_usage_perc 0.5\n'
+            "vllm:gpu_cache_usage_perc 0.5\nvllm:spec_decode_num_draft_tokens_total 80\nvllm:spec_decode_num_draft_tokens_created 1e9",
+            {"": {"queued_requests": 3, "kv_use_ratio": 0.5, "drafted_tokens": 80}},
+        ),
+        ('sglang:num_queue_reqs{tp_rank="0"} 4\nsglang:num_queue_reqs{tp_rank="1"} 4\nsglang:token_usage NaN', {"": {"queued_requests": 4}}),
+        ('DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{gpu="0"} 2000\nDCGM_FI_DEV_POWER_USAGE{gpu="1"} 99', {"0": {"energy_j": 2}}),
+    ],
+)
+def test_prometheus_names(text, readings):
+    assert sensors.parse_metrics(text, [0]) == readings
+
+
+def test_a_remote_target_gets_its_exporter_and_none_of_our_sensors(serve):
+    exporter = serve()
+    exporter.RequestHandlerClass = type("Metrics", (exporter.RequestHandlerClass,), {"do_GET": lambda call: call.answer(200, b'DCGM_FI_DEV_POWER_USAGE{gpu="0"} 300\n')})
+    runs = measure(study([{"name": "far", "url": serve().url, "metrics_urls": [exporter.url]}, reference()]))
+    sources = runs.telemetry.groupby("target").source.agg(set).to_dict()
+    assert sources == {"far": {"client", "prometheus"}, "ref": {"client", "engine"}}
+    assert [point.get("power_mean_w") for point in runs.entries] == [pytest.approx(300), None]
+
+
+def test_hours_queue_and_acceptance():
+    samples = [{"time_s": t, "source": "prometheus", "device": "0", "power_w": 200} for t in range(0, 5401, 60)]
+    samples += [{"time_s": t, "source": "prometheus", "drafted_tokens": 500 + t, "accepted_tokens": 0.7 * t, "queued_requests": 2} for t in (0, 5400)]
+    point = only(recorded(study(reference(), {"notebook": "sustained", "concurrency": 1}), lambda _: [row(60 * n, 60, repeat=n) for n in range(90)], samples))
+    assert [hour["energy_wh"] for hour in point["hours"]] == pytest.approx([200, 100])
+    assert (point["speculative_acceptance"], point["queued_max"], point["thermal_verdict"]) == (pytest.approx(0.7), 2, "not measured")
+    assert only(recorded(study(reference(), closed()), lambda _: [row(0, 1)]))["queued_max"] is None
+
+
+@pytest.mark.parametrize(
+    ("heat", "bits", "verdict"),
+    [([40, 60, *[70] * 18], 4, "stable"), (range(50, 70), 0, "still rising"), ([90] * 20, 0, "too hot"), ([70] * 20, 0x40, "throttled")],
+)
+def test_thermal_verdicts(heat, bits, verdict):
+    assert thermal_verdict(pd.DataFrame({"device": "0", "temperature_c": heat, "clock_limit_bits": bits}), Thresholds()) == verdict

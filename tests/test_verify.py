@@ -1,0 +1,84 @@
+"""A changed number or row is named, even when the stored hash was changed to match."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support import ROOT, closed, invoke, recorded, reference, row, study
+
+import bench_core
+from bench_core.record import folder, store
+from bench_core.runner import verify
+
+PART = Path("run/f-concurrency")
+
+
+@pytest.fixture(autouse=True)
+def _run(_own_folder):
+    rows = [row(n, 1 + n / 10, chunks_us=[5, 9], phase="measured" if n else "warmup") for n in range(6)]
+    recorded(study(reference(), closed()), lambda _: rows, out="run")
+
+
+def edit(name, change):
+    data = json.loads(Path("run", name).read_text())
+    change(data)
+    Path("run", name).write_text(json.dumps(data))
+
+
+def faults():
+    edit("manifest.json", lambda manifest: manifest.update(files=folder.hash_files(Path("run"))))
+    result = invoke("verify", "run")
+    assert result.exit_code == 3
+    return result.output
+
+
+def test_an_untouched_run_verifies_and_a_changed_file_does_not():
+    assert invoke("verify", "run").exit_code == 0
+    Path("run/summary.json").write_text(Path("run/summary.json").read_text() + " ")
+    assert "summary.json: differs from its stored hash" in invoke("verify", "run").output
+
+
+def test_one_number_in_the_summary():
+    edit("summary.json", lambda summary: summary["points"][0].update(ttft_p50_s=0.6501))
+    assert "points[f/concurrency/ref/in128-out8-c1].ttft_p50_s: is 0.6501, and the rows give 0.65" in faults()
+
+
+@pytest.mark.parametrize(("table", "change"), [("requests", {"ttft_s": 0.51}), ("requests", {"error": "x"}), ("chunks", {"chunks_us": [5, 8]})])
+@pytest.mark.parametrize("thorough", [False, True])
+def test_one_row_that_no_figure_depends_on(table, change, thorough):
+    stored = pq.read_table(PART / f"{table}.parquet")
+    first, *rest = stored.to_pylist()
+    changed = pa.Table.from_pylist([first | change, *rest], stored.schema)
+    if thorough:
+        changed = changed.drop_columns("checksum").append_column("checksum", pa.array(store.checksums(changed)))
+    pq.write_table(changed, PART / f"{table}.parquet")
+    assert (f"f-concurrency.{table}.checksum" if thorough else f"{table}.parquet: row 0") in faults()
+
+
+def test_a_damaged_file_and_a_moved_threshold():
+    (PART / "requests.parquet").write_bytes(b"PAR1")
+    edit("manifest.json", lambda manifest: manifest["plan"]["study"]["thresholds"].update(drift=0.9))
+    assert all(words in faults() for words in ("requests.parquet is damaged", "the plan differs"))
+
+
+def test_a_newer_method_is_reported_as_that(monkeypatch):
+    edit("summary.json", lambda summary: summary["points"][0].update(ttft_p50_s=9))
+    edit("manifest.json", lambda manifest: manifest.update(files=folder.hash_files(Path("run"))))
+    monkeypatch.setattr(verify, "METHOD", 2)
+    found, remarks = verify.verify(Path("run"))
+    assert (found, remarks[0].startswith("by method 2, where the run used 1")) == ([], True)
+
+
+def test_a_newer_format_and_a_folder_that_is_no_run_are_explained():
+    edit("manifest.json", lambda manifest: manifest.update(format=2))
+    assert ("Upgrade" in invoke("verify", "run").output, "Did you mean run?" in invoke("report", ".").output) == (True, True)
+
+
+def test_the_committed_example_of_format_1_opens_and_verifies():
+    example = ROOT / "outputs" / "example"
+    runs = bench_core.load_runs(example)
+    assert (verify.verify(example)[0], runs.sources[0].manifest.format, len(runs.points)) == ([], 1, 11)
+    assert set(runs.requests.query("scenario == 'rounds' and phase == 'measured'").output_tokens) == {32}
+    assert (len(runs.telemetry) > 0, sum(path.stat().st_size for path in example.rglob("*")) < 5e6) == (True, True)

@@ -1,0 +1,61 @@
+"""One point's load over several processes, here and on a Ray cluster of two nodes."""
+
+import contextlib
+import os
+import threading
+
+import psutil
+import pytest
+from support import closed, codes, measure, measured, only, study
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # makes Ray keep to loopback
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        from ray.cluster_utils import Cluster
+
+        node = {"num_cpus": 1, "object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
+        nodes = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+        nodes.add_node(**node)
+        yield nodes.address
+        nodes.shutdown()
+
+
+@pytest.fixture(params=["processes", "ray"])
+def spread(request):
+    return {"workers": 2} | ({"cluster": request.getfixturevalue("cluster")} if request.param == "ray" else {})
+
+
+def test_one_barrier_one_schedule_and_one_record_then_a_lost_worker(serve, spread):
+    barrier = threading.Barrier(5, timeout=60)
+
+    def script(call):
+        if call.wanted == 9:
+            barrier.wait()
+        if call.wanted == 10 and call.number == 80:
+            with contextlib.suppress(psutil.Error):
+                next(p for p in psutil.Process(os.getpid()).children(True) if p.cmdline()[-1:] == ["bench_core.worker.helper"]).kill()
+        call.reply()
+
+    server = serve(script)
+    scenarios = [{"notebook": "rounds", "concurrency": 5, "rounds": 2, "output_tokens": 9}, closed(concurrency=3, warmup=3, requests=20)]
+    scenarios += [{"notebook": "capacity", "rate": 50, "duration": "400ms", "arrivals": "constant"}]
+    scenarios += [closed(name="doomed", concurrency=2, requests=100_000, repeats=2, output_tokens=10)]
+    runs = measure(study(server.url, *(scenario | spread for scenario in scenarios)))
+    rows = runs.requests[runs.requests.phase != "probe"]
+    assert [point["requests_ok"] for point in runs.entries[:3]] == [10, 20, 20]
+    assert (rows.scenario != "doomed").sum() == sum(body["max_tokens"] != 10 for body in server.bodies) == 60
+    assert len({prompt[:40] for prompt in server.prompts}) == len(server.prompts)
+    assert all(set(part.worker) == {0, 1} and part.request.is_unique for _, part in rows.groupby("scenario"))
+    assert sorted(measured(runs).scheduled_s.dropna().sort_values().diff().dropna()) == pytest.approx([0.02] * 19, abs=1e-6)
+    assert runs.entries[0]["client_clock_error_s"] > 0
+
+    doomed = runs.entries[3]
+    assert (codes(doomed)["worker_lost"], runs.sources[0].manifest.status, set(rows[rows.scenario == "doomed"].block)) == ("invalid", "failed", {0})
+    assert doomed["requests_ok"] >= len(server.calls) - 60 - 1
+
+
+def test_more_workers_than_streams(serve):
+    assert only(measure(study(serve().url, closed(workers=2))))["requests_ok"] == 4
