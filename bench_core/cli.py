@@ -155,11 +155,12 @@ def verify(run: Path) -> int:
     from bench_core.runner.terminal import say
 
     faults, remarks = checking.verify(run)
+    but = ", but for the notes above" if remarks else ""
     lines = [f"Note: {remark}." for remark in remarks[:20]] + [f"Fault: {fault}" for fault in faults[:40]]
     verdict = (
         f"{len(faults)} fault(s) found."
         if faults
-        else "Verified: every file matches its hash, and every number its raw rows."
+        else f"Verified: every file matches its hash, and every number its raw rows{but}."
     )
     say("\n".join([*lines, verdict]))
     return 3 if faults else 0

@@ -71,7 +71,9 @@ class Call(BaseHTTPRequestHandler):
         words = words or [" a"] * self.wanted
         counts = usage(len(words), counted or len(self.text.split()) + 9, **more)
         if not self.body["stream"]:
-            return self.answer(200, counts | {"choices": [{"message": {"content": "".join(words)}, "finish_reason": "length"}]})
+            return self.answer(
+                200, counts | {"choices": [{"message": {"content": "".join(words)}, "finish_reason": "length"}]}
+            )
         self.stream(*map(delta, words), delta(finish="length"), counts, "[DONE]")
 
 

@@ -35,7 +35,14 @@ def reference(name="ref", **settings):
 
 
 def closed(**keys):
-    return {"notebook": "concurrency", "concurrency": 1, "output_tokens": 8, "warmup": 0, "requests": 4, "repeats": 1} | keys
+    return {
+        "notebook": "concurrency",
+        "concurrency": 1,
+        "output_tokens": 8,
+        "warmup": 0,
+        "requests": 4,
+        "repeats": 1,
+    } | keys
 
 
 def study(targets, *scenarios, varies="model", **keys):
@@ -82,7 +89,10 @@ def steady(point, latency, repeats=None):
     streams, rows = point.concurrency, []
     for block in range(point.blocks):
         each = latency * (repeats[block] if repeats else 1 + 0.001 * block)
-        rows += [row(1000 * block + n // streams * each, each, point.output_tokens, block=block, repeat=block) for n in range(point.requests)]
+        rows += [
+            row(1000 * block + n // streams * each, each, point.output_tokens, block=block, repeat=block)
+            for n in range(point.requests)
+        ]
     return rows
 
 
@@ -94,13 +104,26 @@ def recorded(data, rows_of, samples=(), out=None, **start):
         for point in manifest.plan.points:
             part = run / folder.part_name(point.family, point.scenario)
             part.mkdir(exist_ok=True)
-            same = {"point": point.id, "target": point.target, "attempt": 1, "block": 0, "repeat": 0, "worker": 0, "phase": "measured"}
+            same = {
+                "point": point.id,
+                "target": point.target,
+                "attempt": 1,
+                "block": 0,
+                "repeat": 0,
+                "worker": 0,
+                "phase": "measured",
+            }
             rows = [Request(request=next(ids), **same | fields) for fields in rows_of(point)]
-            journal.log(part, Start(target=point.target, attempt=1, time_s=0, skipped=None if rows else "it did not start", **start))
+            journal.log(
+                part,
+                Start(target=point.target, attempt=1, time_s=0, skipped=None if rows else "it did not start", **start),
+            )
             for block in sorted({item.block for item in rows}):
                 journal.log(part, Block(point=point, block=block, attempt=1, nonce=0, started_s=0, status="complete"))
             journal.Journal(part / "rows-0001.jsonl").append(rows)
-            journal.Journal(part / "samples-0001.jsonl").append(Sample(target=point.target, **fields) for fields in samples)
+            journal.Journal(part / "samples-0001.jsonl").append(
+                Sample(target=point.target, **fields) for fields in samples
+            )
         for part in lifecycle.parts_of(manifest):
             store.seal(run / folder.part_name(*part))
         return _finish(run, manifest)
@@ -136,7 +159,9 @@ def invoke(*arguments, **options):
 def start(*arguments, program=("-m", "bench_core"), **options):
     """A command in a process of its own. Everything that it starts carries a mark, for `left_behind`."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
-    return subprocess.Popen([sys.executable, *program, *map(str, arguments)], env=os.environ | {"TEST_MARK": os.getcwd()}, **options)
+    return subprocess.Popen(
+        [sys.executable, *program, *map(str, arguments)], env=os.environ | {"TEST_MARK": os.getcwd()}, **options
+    )
 
 
 def command(*arguments, **options):
@@ -148,7 +173,9 @@ def command(*arguments, **options):
 
 def left_behind():
     found = psutil.process_iter(["environ", "status"])
-    return [p for p in found if (p.info["environ"] or {}).get("TEST_MARK") == os.getcwd() and p.info["status"] != "zombie"]
+    return [
+        p for p in found if (p.info["environ"] or {}).get("TEST_MARK") == os.getcwd() and p.info["status"] != "zombie"
+    ]
 
 
 def wait_until(condition, seconds=90):

@@ -28,13 +28,37 @@ def test_the_consistent_table_passes():
 @pytest.mark.parametrize("form", ["csv", "german", "markdown", "xlsx"])
 def test_the_grid_raises_four_questions_however_it_is_saved(form):
     rows, path = list(csv.reader((DATA / "published-grid.csv").open())), DATA / "published-grid.csv"
-    header = ["Model", "Precision", "# GPUs", "Input", "Output", "Concurrent users", "TTFT", "Median latency", "Tokens/s"]
+    header = [
+        "Model",
+        "Precision",
+        "# GPUs",
+        "Input",
+        "Output",
+        "Concurrent users",
+        "TTFT",
+        "Median latency",
+        "Tokens/s",
+    ]
     if form == "german":
-        body = [[*row[:7], row[7] and f"{int(row[7]) / 1000} s".replace(".", ","), row[8] and f"{int(row[8]):,}".replace(",", ".")] for row in rows[1:]]
-        (path := Path("t.csv")).write_text("\r\n".join(["Ergebnisse;;", "", *map(";".join, [[h.upper() for h in header], *body]), ";;;"]), "utf-16")
+        body = [
+            [
+                *row[:7],
+                row[7] and f"{int(row[7]) / 1000} s".replace(".", ","),
+                row[8] and f"{int(row[8]):,}".replace(",", "."),
+            ]
+            for row in rows[1:]
+        ]
+        (path := Path("t.csv")).write_text(
+            "\r\n".join(["Ergebnisse;;", "", *map(";".join, [[h.upper() for h in header], *body]), ";;;"]), "utf-16"
+        )
     elif form == "markdown":
-        body = [[*row[:7], f"{int(row[7]):,} ms" if row[7] else "–", f"**~{int(row[8]):,}**" if row[8] else "n/a"] for row in rows[1:]]
-        path = write("# Results\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * 9, *body]), "t.md")
+        body = [
+            [*row[:7], f"{int(row[7]):,} ms" if row[7] else "–", f"**~{int(row[8]):,}**" if row[8] else "n/a"]
+            for row in rows[1:]
+        ]
+        path = write(
+            "# Results\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * 9, *body]), "t.md"
+        )
     elif form == "xlsx":
         with xlsxwriter.Workbook(path := "t.xlsx", {"strings_to_numbers": True}) as book:
             sheet = book.add_worksheet()
@@ -50,22 +74,39 @@ def test_what_a_table_omits_or_names_oddly_can_be_given():
     assert invoke("audit", path).exit_code == 2
     assert "no known unit" in invoke("audit", path, "--column", "latency=Wait", "--column", "throughput=Speed").output
     named = ["--column", "latency=Wait:ms", "--column", "throughput=Speed"]
-    assert [audit(path, *named, *more)[0] for more in ([], ["--output-tokens", 512], ["--output-tokens", 256])] == [1, 0, 3]
+    assert [audit(path, *named, *more)[0] for more in ([], ["--output-tokens", 512], ["--output-tokens", 256])] == [
+        1,
+        0,
+        3,
+    ]
 
 
 def test_an_aiperf_export_gives_aiperf_s_own_medians():
     assert command("import", DATA / "aiperf.jsonl", "--out", "run")[0] == 0
-    point, theirs = json.loads(Path("run/summary.json").read_text())["points"][0], json.loads((DATA / "aiperf-medians.json").read_text())
-    assert [point[f"{name}_p50_s"] * 1000 for name in ("ttft", "latency", "tpot")] == pytest.approx(list(theirs.values()))
+    point, theirs = (
+        json.loads(Path("run/summary.json").read_text())["points"][0],
+        json.loads((DATA / "aiperf-medians.json").read_text()),
+    )
+    assert [point[f"{name}_p50_s"] * 1000 for name in ("ttft", "latency", "tpot")] == pytest.approx(
+        list(theirs.values())
+    )
     assert "Measured by AIPerf" in Path("run/tables/results.md").read_text()
     assert invoke("verify", "run").exit_code == 0
 
 
 def test_a_vllm_result_is_recomputed():
-    result = {"model_id": "m", "request_rate": "inf", "start_times": [50, 50.1, 51], "ttfts": [0.1, 0.3, 0], "itls": [[0.02] * 5, [0.02] * 5, []]}
+    result = {
+        "model_id": "m",
+        "request_rate": "inf",
+        "start_times": [50, 50.1, 51],
+        "ttfts": [0.1, 0.3, 0],
+        "itls": [[0.02] * 5, [0.02] * 5, []],
+    }
     result |= {"input_lens": [9] * 3, "output_lens": [11, 11, 0], "errors": ["", "", "boom"]}
     lifecycle.save(Path("run"), import_run(Path(write(result, "v.json")), Path("run").absolute(), None))
     (point,) = bench_core.load_runs("run").entries
-    assert [point[key] for key in ("requests_ok", "requests_failed", "concurrency", "ttft_p50_s", "tpot_p50_s")] == pytest.approx([2, 1, 2, 0.2, 0.01])
+    assert [
+        point[key] for key in ("requests_ok", "requests_failed", "concurrency", "ttft_p50_s", "tpot_p50_s")
+    ] == pytest.approx([2, 1, 2, 0.2, 0.01])
     with pytest.raises(BadInput, match="--save-detailed"):
         import_run(Path(write({"model_id": "m"}, "v.json")), Path("other"), None)

@@ -13,11 +13,28 @@ def verdicts(runs, metric="latency_p50_s"):
 
 
 def test_every_verdict_and_the_ranks():
-    times = {"base": (1, None), "same": (1.01, None), "quick": (0.5, None), "slow": (2, None), "noisy": (1, [0.8, 1.05, 1.3])}
-    runs = recorded(study([reference(name) for name in times], closed(repeats=3)), lambda point: steady(point, *times[point.target]))
+    times = {
+        "base": (1, None),
+        "same": (1.01, None),
+        "quick": (0.5, None),
+        "slow": (2, None),
+        "noisy": (1, [0.8, 1.05, 1.3]),
+    }
+    runs = recorded(
+        study([reference(name) for name in times], closed(repeats=3)), lambda point: steady(point, *times[point.target])
+    )
     found = verdicts(runs)
-    assert {name: item["verdict"] for name, item in found.items()} == {"same": "tie", "quick": "better", "slow": "worse", "noisy": "cannot_tell"}
-    assert (found["slow"]["ratio"], found["slow"]["interleaved"], found["noisy"]["repeats_needed"] > 3) == (2, False, True)
+    assert {name: item["verdict"] for name, item in found.items()} == {
+        "same": "tie",
+        "quick": "better",
+        "slow": "worse",
+        "noisy": "cannot_tell",
+    }
+    assert (found["slow"]["ratio"], found["slow"]["interleaved"], found["noisy"]["repeats_needed"] > 3) == (
+        2,
+        False,
+        True,
+    )
     ranks = {line["Target"]: line["Decode rank"] for line in table_of(runs, "ranking", "ranking")}
     assert (ranks["quick"], ranks["base"], ranks["same"]) == ("1", "2 (tied)", "2 (tied)")
     assert verdicts(bench_core.load_runs(runs.sources[0].path, baseline="slow"))["base"]["verdict"] == "better"
@@ -26,13 +43,22 @@ def test_every_verdict_and_the_ranks():
 def test_confounders_are_what_differs_besides_the_varied_fact():
     facts = {"a": {"provider": "A", "model": "x", "params_b": 8, "precision": "fp8", "gpu": "H100"}}
     facts["b"] = {"provider": "B", "model": "y", "params_b": 70, "precision": "fp16", "gpu": "unknown"}
-    targets = [reference(name) | {"facts": known, "price": {"per_hour": len(name) + n}} for n, (name, known) in enumerate(facts.items())]
-    found = verdicts(recorded(study(targets, closed(repeats=3), varies="provider"), lambda point: steady(point, 1)))["b"]
+    targets = [
+        reference(name) | {"facts": known, "price": {"per_hour": len(name) + n}}
+        for n, (name, known) in enumerate(facts.items())
+    ]
+    found = verdicts(recorded(study(targets, closed(repeats=3), varies="provider"), lambda point: steady(point, 1)))[
+        "b"
+    ]
     assert (found["confounders"], "gpu" in found["possible_confounders"]) == (["model", "precision"], True)
 
 
 def grid(latency):
-    target = reference("{precision} x{gpus}") | {"matrix": {"precision": ["fp16", "fp8"], "gpus": [1, 2, 4]}, "price": {"per_gpu_hour": 2}, "facts": {"context": 4096}}
+    target = reference("{precision} x{gpus}") | {
+        "matrix": {"precision": ["fp16", "fp8"], "gpus": [1, 2, 4]},
+        "price": {"per_gpu_hour": 2},
+        "facts": {"context": 4096},
+    }
     cases = [{"name": "chat", "concurrency": 16, "latency": "0.6s"}, {"name": "long", "context": 9000}]
     data = study(target, GRID, varies=["precision", "gpus"], report={"latency_limit": "2s", "use_cases": cases})
 
@@ -47,16 +73,31 @@ def grid(latency):
 def test_a_crossover_a_slower_count_a_wall_and_a_failed_start_are_found():
     programmed = {("fp8", 1): {1: 1.5, 4: 1, 16: 0.7}, ("fp16", 4): {1: 0.25, 4: 0.25, 16: 3}, ("fp8", 4): {}}
     runs = grid(lambda precision, gpus, streams: programmed.get((precision, gpus), {streams: 1 / gpus}).get(streams))
-    assert said(runs, "factors") == "The winner flips for fp8 x1: fp16 has the higher throughput at a concurrency of 1, and fp8 at 16."
+    assert (
+        said(runs, "factors")
+        == "The winner flips for fp8 x1: fp16 has the higher throughput at a concurrency of 1, and fp8 at 16."
+    )
     assert said(runs, "gpus") == "More GPUs are slower: fp16 x4 (16 streams) has less throughput on 4 GPUs than on 2."
-    assert [(line["Target"], line["Most streams"]) for line in table_of(runs, "ceiling", "ceiling") if "over" in line["Beyond"]] == [("fp16 x4", "4")]
-    assert [line["Because"] for line in table_of(runs, "results", "results") if line["Verdict"] == "skipped"] == ["Not measured: it did not start."] * 3
-    assert [line["Cheapest that meets it"] for line in table_of(runs, "use_cases", "use-cases")] == ["fp16 x2", "none meets it"]
+    assert [
+        (line["Target"], line["Most streams"])
+        for line in table_of(runs, "ceiling", "ceiling")
+        if "over" in line["Beyond"]
+    ] == [("fp16 x4", "4")]
+    assert [line["Because"] for line in table_of(runs, "results", "results") if line["Verdict"] == "skipped"] == [
+        "Not measured: it did not start."
+    ] * 3
+    assert [line["Cheapest that meets it"] for line in table_of(runs, "use_cases", "use-cases")] == [
+        "fp16 x2",
+        "none meets it",
+    ]
 
 
 def test_none_is_found_where_none_was_programmed():
     runs = grid(lambda precision, gpus, streams: 1 / gpus)
-    assert (said(runs, "factors"), said(runs, "gpus")) == ("No change of winner is shown between the loads measured.", "No GPU count is shown to be slower than a smaller one.")
+    assert (said(runs, "factors"), said(runs, "gpus")) == (
+        "No change of winner is shown between the loads measured.",
+        "No GPU count is shown to be slower than a smaller one.",
+    )
     assert {line["Beyond"] for line in table_of(runs, "ceiling", "ceiling")} == {"limit not reached"}
 
 
@@ -65,18 +106,27 @@ def test_runs_merge_with_a_measured_point_replacing_a_skipped_one():
     recorded(data, lambda point: steady(point, 1) if point.target == "a" else [], out="old")
     recorded(data, lambda point: steady(point, 2), out="new")
     runs = bench_core.load_runs("new", "old")
-    assert [(point["target"], round(point["latency_p50_s"]), "(20" in point["label"]) for point in runs.entries] == [("a", 1, True), ("a", 2, True), ("b", 2, False)]
+    assert [(point["target"], round(point["latency_p50_s"]), "(20" in point["label"]) for point in runs.entries] == [
+        ("a", 1, True),
+        ("a", 2, True),
+        ("b", 2, False),
+    ]
     assert runs.requests.groupby("point").size().to_dict() == dict.fromkeys(runs.points.id, 12)
     assert {found["b"] for found in runs.summary["comparisons"]} == {runs.entries[0]["id"]}
 
 
-@pytest.mark.parametrize(("right", "latency", "choice"), [(190, 0.2, "large"), (154, 0.2, "small"), (190, 0.4, "small")])
+@pytest.mark.parametrize(
+    ("right", "latency", "choice"), [(190, 0.2, "large"), (154, 0.2, "small"), (190, 0.4, "small")]
+)
 def test_the_decision_takes_a_larger_model_only_on_evidence(right, latency, choice):
     targets = [reference("large") | {"facts": {"params_b": 8}}, reference("small") | {"facts": {"params_b": 4}}]
     score = {"large": (right, latency), "small": (150, 0.1)}
     runs = recorded(
         study(targets, {"notebook": "quality", "tasks": "routing"}, report={"quality_bar": 0.6}),
-        lambda point: [row(n, score[point.target][1], item=n, correct=n < score[point.target][0], format_ok=True) for n in range(200)],
+        lambda point: [
+            row(n, score[point.target][1], item=n, correct=n < score[point.target][0], format_ok=True)
+            for n in range(200)
+        ],
     )
     assert table_of(runs, "quality", "decision")[0]["Choose"] == choice
     assert table_of(runs, "quality", "quality-bar")[0]["Smallest model"] == "small"

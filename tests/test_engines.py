@@ -4,7 +4,20 @@ import json
 from pathlib import Path
 
 import pytest
-from support import RELAXED, closed, codes, command, everything_in, invoke, left_behind, measure, measured, only, study, write
+from support import (
+    RELAXED,
+    closed,
+    codes,
+    command,
+    everything_in,
+    invoke,
+    left_behind,
+    measure,
+    measured,
+    only,
+    study,
+    write,
+)
 
 import bench_core
 from bench_core.engines import convert, launch, llama_server, model_files
@@ -16,7 +29,10 @@ from bench_core.worker.driver import token_counter
 from bench_core.workload import synthetic
 
 COMMON = "--parallel --ctx-size --n-gpu-layers --threads-http --jinja --metrics --no-context-shift "
-OLD, NEW = COMMON + "--flash-attn  enable it", COMMON + "--flash-attn [on|off|auto] --fit --fit-ctx --cache-ram --no-cache-prompt"
+OLD, NEW = (
+    COMMON + "--flash-attn  enable it",
+    COMMON + "--flash-attn [on|off|auto] --fit --fit-ctx --cache-ram --no-cache-prompt",
+)
 
 
 def test_flags_are_adapted_to_the_build():
@@ -27,8 +43,17 @@ def test_flags_are_adapted_to_the_build():
 
 
 def test_the_right_gguf_is_chosen_with_its_shards():
-    names = ["m-Q4_K_M-00001-of-00002.gguf", "m-Q4_K_M-00002-of-00002.gguf", "m-BF16.gguf", "m-f16.gguf", "mmproj-f16.gguf"]
-    assert (model_files.choose_gguf("r", names, "q4_k_m"), model_files.choose_gguf("r", names, "F16")) == (names[:2], ["m-f16.gguf"])
+    names = [
+        "m-Q4_K_M-00001-of-00002.gguf",
+        "m-Q4_K_M-00002-of-00002.gguf",
+        "m-BF16.gguf",
+        "m-f16.gguf",
+        "mmproj-f16.gguf",
+    ]
+    assert (model_files.choose_gguf("r", names, "q4_k_m"), model_files.choose_gguf("r", names, "F16")) == (
+        names[:2],
+        ["m-f16.gguf"],
+    )
     with pytest.raises(BadInput, match="set `quantization`"):
         model_files.choose_gguf("r", names, None)
     with pytest.raises(BadInput, match="only the demo's models"):
@@ -45,7 +70,10 @@ def test_gates_disk_and_hashes_are_checked_first(monkeypatch):
     monkeypatch.setattr(launch, "missing", lambda target: None)
     monkeypatch.setenv("BENCHBOOK_CACHE", "cache")
     write("GGUF and so on", "m.gguf")
-    for keys, message in [({"model": "a/b"}, "is gated"), ({"model": "m.gguf", "sha256": "a" * 64}, "It is another file")]:
+    for keys, message in [
+        ({"model": "a/b"}, "is gated"),
+        ({"model": "m.gguf", "sha256": "a" * 64}, "It is another file"),
+    ]:
         result = invoke("run", write(study({"name": "t", "engine": "llama-server"} | keys)))
         assert (result.exit_code, message in result.output) == (2, True)
     with pytest.raises(BadInput, match="GB free"):
@@ -62,11 +90,18 @@ def test_the_real_model():
     llm, count = llama_cpp.Llama(str(path), verbose=False, n_ctx=128), token_counter(original)
     import tokenizers
 
-    for text in ("Hello, world! It's 2,048 °C.", "naïve café 你好 🙂", "def f(x):\n\treturn  x ** 2\n", "<|im_start|>user\nHi<|im_end|>"):
+    for text in (
+        "Hello, world! It's 2,048 °C.",
+        "naïve café 你好 🙂",
+        "def f(x):\n\treturn  x ** 2\n",
+        "<|im_start|>user\nHi<|im_end|>",
+    ):
         ids = tokenizers.Tokenizer.from_str(original).compile().encode(text, add_special_tokens=False).ids
         assert llm.tokenize(text.encode(), add_bos=False, special=True) == list(ids)
     assert {count(form) for word in synthetic.WORDS for form in (word, f" {word}")} == {1}
-    answer = llm.create_chat_completion([{"role": "user", "content": "What is the capital of France?"}], temperature=0, max_tokens=10)
+    answer = llm.create_chat_completion(
+        [{"role": "user", "content": "What is the capital of France?"}], temperature=0, max_tokens=10
+    )
     assert "Paris" in answer["choices"][0]["message"]["content"]
     llm.close()
 
@@ -74,12 +109,23 @@ def test_the_real_model():
     model = {"name": "135M", "model": target.model, "revision": target.revision, "settings": {"threads": 1}}
     streams = 2 if launch.choose_local(target) == "llama-server" else 1
     scenario = {"notebook": "rounds", "input_tokens": 48, "output_tokens": 8, "concurrency": streams, "rounds": 2}
-    status, output = command("run", write(study(model | {"engine": "local"}, scenario, thresholds=RELAXED)), "--out", "run")
+    status, output = command(
+        "run", write(study(model | {"engine": "local"}, scenario, thresholds=RELAXED)), "--out", "run"
+    )
     assert (status, left_behind(), "Report: run/index.html" in output) == (0, [], True)
     rows = measured(bench_core.load_runs("run"))
-    assert (list(rows.input_tokens), list(rows.output_tokens), rows.engine_decode_s.notna().all()) == ([48] * 2 * streams, [8] * 2 * streams, True)
+    assert (list(rows.input_tokens), list(rows.output_tokens), rows.engine_decode_s.notna().all()) == (
+        [48] * 2 * streams,
+        [8] * 2 * streams,
+        True,
+    )
     assert json.loads(Path("run/manifest.json").read_text())["plan"]["models"]["f/135M"]["revision"] == target.revision
     assert not any(str(place).encode() in everything_in("run") for place in (path.parent, Path.cwd()))
 
     point = only(measure(study(model | {"engine": "llama-cpp-python"}, closed(input_tokens=48, requests=2))))
-    assert (point["input_tokens_mean"], point["output_tokens_total"], point["cached_tokens_p50"], codes(point)["engine_level"]) == (48, 16, 0, "note")
+    assert (
+        point["input_tokens_mean"],
+        point["output_tokens_total"],
+        point["cached_tokens_p50"],
+        codes(point)["engine_level"],
+    ) == (48, 16, 0, "note")

@@ -1,6 +1,7 @@
 """Servers that misbehave, over real sockets. These assert counts, statuses and order, never speed."""
 
 import socket
+import threading
 import time
 
 import pytest
@@ -9,10 +10,19 @@ from support import closed, codes, everything_in, measure, measured, only, study
 
 
 def test_case_12_an_error_under_200_fails_and_keeps_its_text(serve):
-    server = serve(lambda call: call.stream({"error": {"message": "overloaded"}}, "[DONE]") if call.number % 5 == 0 else call.reply())
+    server = serve(
+        lambda call: (
+            call.stream({"error": {"message": "overloaded"}}, "[DONE]") if call.number % 5 == 0 else call.reply()
+        )
+    )
     runs = measure(study(server.url, closed(requests=10)))
     point = only(runs)
-    assert (point["requests_ok"], point["requests_failed"], point["output_tokens_total"], point["verdict"]) == (8, 2, 64, "invalid")
+    assert (point["requests_ok"], point["requests_failed"], point["output_tokens_total"], point["verdict"]) == (
+        8,
+        2,
+        64,
+        "invalid",
+    )
     assert list(measured(runs).error.dropna()) == ["overloaded"] * 2
 
 
@@ -23,7 +33,12 @@ def test_case_13_broken_streams_add_nothing(serve):
         call.close_connection = True
 
     point = only(measure(study(serve(script).url, closed(requests=3))))
-    assert (point["requests_failed"], point["output_tokens_total"], point["latency_p50_s"], point["throughput_tok_s"]) == (3, 0, None, None)
+    assert (
+        point["requests_failed"],
+        point["output_tokens_total"],
+        point["latency_p50_s"],
+        point["throughput_tok_s"],
+    ) == (3, 0, None, None)
 
 
 def test_case_16_streams_that_never_end_do(serve):
@@ -38,10 +53,16 @@ def test_case_16_streams_that_never_end_do(serve):
 
 
 def test_case_17_a_rate_limit_is_counted_apart_and_waited_out(serve):
-    server = serve(lambda call: call.answer(429, {"error": "slow down"}, Retry_After="0.3") if call.number == 1 else call.reply())
+    server = serve(
+        lambda call: call.answer(429, {"error": "slow down"}, Retry_After="0.3") if call.number == 1 else call.reply()
+    )
     runs = measure(study(server.url, closed(requests=3)))
     rows = measured(runs)
-    assert (list(rows.status), len(server.calls), only(runs)["requests_rate_limited"]) == (["rate_limited", "ok", "ok"], 3, 1)
+    assert (list(rows.status), len(server.calls), only(runs)["requests_rate_limited"]) == (
+        ["rate_limited", "ok", "ok"],
+        3,
+        1,
+    )
     assert rows.sent_s.iloc[1] - rows.end_s.iloc[0] >= 0.29
 
 
@@ -52,7 +73,9 @@ def test_case_18_a_key_that_the_server_repeats_reaches_no_file(serve, monkeypatc
     runs = measure(study({"name": "t", "url": server.url, "api_key_env": "MY_KEY"}), "run")
     assert server.seen[0][1]["Authorization"] == "Bearer hush-0123456789"
     assert b"hush-0123456789" not in everything_in("run")
-    assert ("the key in MY_KEY was refused" if everything else "bad Bearer [key]") in only(runs)["findings"][0]["message"]
+    assert ("the key in MY_KEY was refused" if everything else "bad Bearer [key]") in only(runs)["findings"][0][
+        "message"
+    ]
 
 
 @pytest.mark.parametrize("when", ["after each reply", "on the next request"])
@@ -72,7 +95,7 @@ def test_case_19_closed_keep_alive_connections_fail_nothing(serve, when):
 def test_a_point_that_only_fails_stops_early(serve):
     server = serve(lambda call: call.answer(500, {"error": "down"}))
     point = only(measure(study(server.url, closed(requests=500, repeats=3))))
-    assert (len(server.calls), point["verdict"], codes(point)["stopped_early"]) == (18, "invalid", "note")
+    assert (len(server.calls), point["verdict"], codes(point)["stopped_early"]) == (18, "invalid", "invalid")
 
 
 def test_a_target_that_is_down_is_skipped_and_the_others_run(serve):
@@ -108,3 +131,31 @@ def test_case_29_slow_first_replies_are_drift_unless_warmed_up(serve):
 
     warm, cold = (only(measure(study(serve(script).url, closed(warmup=warmup, requests=12)))) for warmup in (4, 1))
     assert ("drift" in codes(warm), codes(cold)["drift"]) == (False, "caveat")
+
+
+def test_a_budget_ends_a_sustained_run(serve):
+    runs = measure(study(serve().url, {"notebook": "sustained", "duration": "1h"}, budget={"tokens": 3000}))
+    assert (runs.sources[0].manifest.reason, only(runs)["requests_ok"] > 0) == ("the study's budget was reached", True)
+
+
+def test_quick_refusals_do_not_stop_a_point_that_mostly_succeeds(serve):
+    refused = threading.Event()
+
+    def script(call):
+        if call.number > 30:
+            call.answer(503, {})
+            return call.number == 50 and refused.set()
+        refused.wait(60)
+        call.reply()
+
+    point = only(measure(study(serve(script).url, {"notebook": "rounds", "concurrency": 50, "rounds": 1, "warmup": 0})))
+    assert (point["requests_ok"], "stopped_early" in codes(point)) == (30, False)
+
+
+def test_a_request_dropped_after_a_while_is_a_failure_and_not_resent(serve):
+    def script(call):
+        time.sleep(1.1)
+        call.close_connection = True
+
+    server = serve(script)
+    assert (only(measure(study(server.url, closed(requests=1))))["failures"], len(server.calls)) == ({"closed": 1}, 1)

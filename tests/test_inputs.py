@@ -31,7 +31,10 @@ def items(path):
 @pytest.mark.parametrize(
     "way",
     [{}, {"separator": ";", "encoding": "cp1252", "line_end": "\r\n"}, {"separator": "\t", "encoding": "utf-16", "name": "f.txt"},
-     {"encoding": "utf-8-sig", "above": "My prompts, v2\n\n"}, {"separator": ";", "above": "sep=;\n"}, {"above": "Prompt\n,\n"}],
+     {"encoding": "utf-8-sig", "above": (
+"My prompts, "
+     "v2\n\n"
+)}, {"separator": ";", "above": "sep=;\n"}, {"above": "Prompt\n,\n"}],
 )  # fmt: skip
 def test_tables_read_alike(way):
     assert items(saved([[" PROMPT", "Expected "], [], *ROWS[1:], ["", ""]], **way)) == ROWS[1:]
@@ -51,7 +54,10 @@ def test_a_spreadsheet_and_json_read_alike():
 def test_message_lists_sharegpt_and_plain_text():
     asked = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}]
     Path("a.jsonl").write_text(json.dumps({"messages": [*asked, {"role": "assistant", "content": "Hello"}]}))
-    turns = [{"from": role, "value": text} for role, text in [("gpt", "?"), ("system", "Be brief"), ("human", "Hi"), ("gpt", "Hello"), ("human", "More")]]
+    turns = [
+        {"from": role, "value": text}
+        for role, text in [("gpt", "?"), ("system", "Be brief"), ("human", "Hi"), ("gpt", "Hello"), ("human", "More")]
+    ]
     Path("b.json").write_text(json.dumps([{"conversations": turns}, {"conversations": []}]))
     Path("c.txt").write_text("One, two\n\n Three\u2028four\n")
     assert [item.messages for name in ("a.jsonl", "b.json") for item in files.read_items(Path(name))] == [asked, asked]
@@ -114,7 +120,10 @@ def test_numbers_read_in_any_notation(digits, places, marks):
     assert numbers.read_figure(f"~{text} ms", marks[1]) == pytest.approx((value, 10**-places, "ms"))
 
 
-@given(st.binary(max_size=60) | st.text('prompt,;"\n\r\t{}[]:a|-', max_size=40).map(str.encode), st.sampled_from(["csv", "json", "txt"]))
+@given(
+    st.binary(max_size=60) | st.text('prompt,;"\n\r\t{}[]:a|-', max_size=40).map(str.encode),
+    st.sampled_from(["csv", "json", "txt"]),
+)
 def test_any_file_is_read_or_refused(tmp_path_factory, data, suffix):
     path = tmp_path_factory.getbasetemp() / f"any.{suffix}"
     path.write_bytes(data)
@@ -139,7 +148,12 @@ OBJECT = '{"name": "Ada Berg", "amount": 12.5}'
         ("routing", "refund", "The label is refund", (False, True)),
         ("routing", "refund", "cancel", (True, False)),
         ("routing", "refund", "refund or cancel", (False, False)),
-        ("code", "return a * b + 7", '```python\ndef f(a, b):\n  """Doc."""\n  return (7 + b*a)  # so\n```', (True, True)),
+        (
+            "code",
+            "return a * b + 7",
+            '```python\ndef f(a, b):\n  """Doc."""\n  return (7 + b*a)  # so\n```',
+            (True, True),
+        ),
         ("code", "return a > b", "    return b < a", (True, True)),
         ("code", "return a - b", "return b - a", (True, False)),
         ("code", "return a + 'x'", "return 'x' + a", (True, False)),

@@ -27,18 +27,36 @@ def gathering(count):
 
 
 def test_case_20_there_is_no_hidden_pool_limit(serve):
-    assert only(measure(study(serve(gathering(256)).url, closed(concurrency=256, warmup=256, requests=256))))["requests_ok"] == 256
+    assert (
+        only(measure(study(serve(gathering(256)).url, closed(concurrency=256, warmup=256, requests=256))))[
+            "requests_ok"
+        ]
+        == 256
+    )
 
 
 @pytest.mark.parametrize("streams", [17, 50])
 def test_case_21_a_round_arrives_whole_before_any_of_it_ends(serve, streams):
-    point = only(measure(study(serve(gathering(streams)).url, {"notebook": "rounds", "concurrency": streams, "rounds": 2})))
-    assert (point["requests_ok"], point["achieved_concurrency"], point["throughput_basis"]) == (2 * streams, streams, "active")
+    point = only(
+        measure(study(serve(gathering(streams)).url, {"notebook": "rounds", "concurrency": streams, "rounds": 2}))
+    )
+    assert (point["requests_ok"], point["achieved_concurrency"], point["throughput_basis"]) == (
+        2 * streams,
+        streams,
+        "active",
+    )
     assert point["start_spread_max_s"] > 0 and point["common_active_min_s"] is not None
 
 
 def test_case_22_one_slot_has_no_overlap():
-    point = only(measure(study(reference(slots=1, ttft="50ms"), {"notebook": "rounds", "concurrency": 4, "rounds": 2, "output_tokens": 8})))
+    point = only(
+        measure(
+            study(
+                reference(slots=1, ttft="50ms"),
+                {"notebook": "rounds", "concurrency": 4, "rounds": 2, "output_tokens": 8},
+            )
+        )
+    )
     assert codes(point).items() >= {"no_overlap": "caveat", "queued": "note", "simulated": "note"}.items()
 
 
@@ -55,7 +73,10 @@ def test_case_23_overhead_does_not_slow_the_schedule(monkeypatch):
     monkeypatch.setattr(driver, "_until", until)
     times = pacing.arrival_times("constant", 20, 60, "")
     me = SimpleNamespace(
-        _leg=Leg(repeat=0), _indexes=iter(range(10_000)), _orders=SimpleNamespace(lead_s=0), _arrive=lambda index, due, places: due,
+        _leg=Leg(repeat=0),
+        _indexes=iter(range(10_000)),
+        _orders=SimpleNamespace(lead_s=0),
+        _arrive=lambda index, due, places: due,
         _sink=SimpleNamespace(halted=asyncio.Event()),
     )
     asyncio.run(driver.Driver._schedule(me, SimpleNamespace(create_task=create_task), 0, times))
@@ -64,11 +85,26 @@ def test_case_23_overhead_does_not_slow_the_schedule(monkeypatch):
 
 
 def test_case_24_a_wait_for_a_place_counts_from_the_schedule(serve):
-    scenario = {"notebook": "capacity", "rate": 10, "duration": "800ms", "arrivals": "constant", "max_in_flight": 1, "warmup": 0}
-    point = only(recorded(study(reference(), scenario), lambda _: [row(0.5 * n, 0.5, scheduled_s=0.1 * n) for n in range(8)]))
+    scenario = {
+        "notebook": "capacity",
+        "rate": 10,
+        "duration": "800ms",
+        "arrivals": "constant",
+        "max_in_flight": 1,
+        "warmup": 0,
+    }
+    point = only(
+        recorded(study(reference(), scenario), lambda _: [row(0.5 * n, 0.5, scheduled_s=0.1 * n) for n in range(8)])
+    )
     figures = [point[f"latency_{name}_s"] for name in ("p50", "from_schedule_mean", "from_schedule_max")]
     assert figures == pytest.approx([0.5, 1.9, 3.3])
-    rows = measured(measure(study(serve(lambda call: (time.sleep(0.05), call.reply())).url, scenario | {"rate": 100, "duration": "80ms"})))
+    rows = measured(
+        measure(
+            study(
+                serve(lambda call: (time.sleep(0.05), call.reply())).url, scenario | {"rate": 100, "duration": "80ms"}
+            )
+        )
+    )
     assert list(rows.scheduled_s.diff().dropna()) == pytest.approx([0.01] * 7, abs=1e-6)
     assert (rows.sent_s.to_numpy()[1:] >= rows.end_s.to_numpy()[:-1]).all()
 
@@ -76,7 +112,9 @@ def test_case_24_a_wait_for_a_place_counts_from_the_schedule(serve):
 def test_case_25_a_stalled_worker_says_so(serve):
     def script(call):
         if call.number == 3:
-            (worker,) = [child for child in psutil.Process().children() if child.cmdline()[-1:] == ["bench_core.worker"]]
+            (worker,) = [
+                child for child in psutil.Process().children() if child.cmdline()[-1:] == ["bench_core.worker"]
+            ]
             worker.suspend()
             time.sleep(0.2)
             worker.resume()
@@ -102,7 +140,13 @@ def test_case_27_a_prompt_cut_short_is_invalid(serve):
 def test_case_28_no_prefix_is_ever_sent_twice(serve):
     server = serve()
     for _ in range(2):
-        measure(study(server.url, closed(concurrency=[1, 2], input_tokens=[64, 128], warmup=2, repeats=2), {"notebook": "rounds"}))
+        measure(
+            study(
+                server.url,
+                closed(concurrency=[1, 2], input_tokens=[64, 128], warmup=2, repeats=2),
+                {"notebook": "rounds"},
+            )
+        )
     words = [prompt.split() for prompt in server.prompts]
     assert len({tuple(prompt[:4]) for prompt in words}) == len(words) == 2 * (4 * 2 * 6 + 30)
     bodies = [sorted(prompt[6:] for prompt in half) for half in (words[:78], words[78:])]
@@ -116,17 +160,29 @@ def test_cache_hits_in_a_cold_scenario_are_invalid(serve):
 
 
 def test_prefix_cache_shares_a_prefix_and_passes_hints_on(serve):
-    scenario = {"notebook": "prefix_cache", "input_tokens": 300, "shared_tokens": [100, 250], "concurrency": 2, "requests": 4, "repeats": 2, "cache_hints": {"prompt_cache_key": "k"}}
+    scenario = {
+        "notebook": "prefix_cache",
+        "input_tokens": 300,
+        "shared_tokens": [100, 250],
+        "concurrency": 2,
+        "requests": 4,
+        "repeats": 2,
+        "cache_hints": {"prompt_cache_key": "k"},
+    }
     server = serve()
     points = measure(study([reference(), {"name": "mute", "url": server.url}], scenario)).entries
-    assert [(point["cached_tokens_p50"], point["input_tokens_mean"]) for point in points[:3]] == [(0, 300), (100, 300), (250, 300)]
+    assert [(point["cached_tokens_p50"], point["input_tokens_mean"]) for point in points[:3]] == [
+        (0, 300),
+        (100, 300),
+        (250, 300),
+    ]
     assert ["cache_unconfirmed" in codes(point) for point in points] == [False] * 4 + [True] * 2
     assert sum("prompt_cache_key" in body for body in server.bodies) == len(server.bodies) * 2 / 3
 
 
 @pytest.mark.parametrize("cache", ["cold", "natural"])
 def test_own_prompts_arrive_unchanged_and_are_not_kept(serve, cache):
-    texts, server = ["  Grüße, {x} 你\n\n\"q\" ", "=1+1"], serve()
+    texts, server = ['  Grüße, {x} 你\n\n"q" ', "=1+1"], serve()
     write([{"prompt": text} for text in texts], "mine.json")
     runs = measure(study(server.url, closed(prompts="mine.json", cache=cache)))
     sent = [prompt.partition("\n")[2] if cache == "cold" else prompt for prompt in server.prompts]
@@ -137,10 +193,19 @@ def test_own_prompts_arrive_unchanged_and_are_not_kept(serve, cache):
 
 def test_a_trace_keeps_its_times_lengths_and_shared_blocks(serve):
     lines = [(0, 700, [1, 2]), (100, 600, [1, 3]), (400, 40, [4])]
-    Path("t.jsonl").write_text("\n".join(f'{{"timestamp": {t}, "input_length": {n}, "output_length": 8, "hash_ids": {ids}}}' for t, n, ids in lines))
+    Path("t.jsonl").write_text(
+        "\n".join(
+            f'{{"timestamp": {t}, "input_length": {n}, "output_length": 8, "hash_ids": {ids}}}' for t, n, ids in lines
+        )
+    )
     server = serve()
-    rows = measured(measure(study(server.url, {"notebook": "capacity", "trace": "t.jsonl", "time_scale": 0.5, "warmup": 0})))
-    assert (list(rows.scheduled_s - rows.scheduled_s.min()), list(rows.input_tokens)) == (pytest.approx([0, 0.05, 0.2], abs=1e-6), [700, 600, 40])
+    rows = measured(
+        measure(study(server.url, {"notebook": "capacity", "trace": "t.jsonl", "time_scale": 0.5, "warmup": 0}))
+    )
+    assert (list(rows.scheduled_s - rows.scheduled_s.min()), list(rows.input_tokens)) == (
+        pytest.approx([0, 0.05, 0.2], abs=1e-6),
+        [700, 600, 40],
+    )
     _, second, first = sorted((prompt.split() for prompt in server.prompts), key=len)
     assert first[:512] == second[:512] and first[512] != second[512]
 
@@ -149,7 +214,14 @@ def test_a_search_ends_on_a_bracket(serve):
     def script(call):  # the first two rates pass, with 4 and 8 requests
         call.reply() if call.number <= 12 else call.answer(503, {})
 
-    scenario = {"notebook": "capacity", "slo": {"latency": "60s"}, "start_rate": 20, "duration": "200ms", "tolerance": 0.5, "warmup": 0}
+    scenario = {
+        "notebook": "capacity",
+        "slo": {"latency": "60s"},
+        "start_rate": 20,
+        "duration": "200ms",
+        "tolerance": 0.5,
+        "warmup": 0,
+    }
     runs = measure(study(serve(script).url, scenario))
     (found,) = runs.summary["capacity"]
     assert (found["max_rate_rps"], found["missed_rate_rps"], runs.sources[0].manifest.status) == (40, 56.57, "complete")
@@ -165,7 +237,9 @@ def test_the_search_brackets_any_capacity(truth):
 
 @given(st.integers(1, 40), st.integers(0, 99), st.integers(1, 8))
 def test_workers_shares_are_the_whole(streams, count, workers):
-    shares = [pacing.share(Leg(repeat=0, streams=streams, measured=(5, 5 + count, 1)), n, workers) for n in range(workers)]
+    shares = [
+        pacing.share(Leg(repeat=0, streams=streams, measured=(5, 5 + count, 1)), n, workers) for n in range(workers)
+    ]
     assert [index for leg in shares if leg.streams for index in range(*leg.measured)] == list(range(5, 5 + count))
     assert sum(leg.streams for leg in shares) == streams
 
@@ -180,8 +254,19 @@ def test_repeats_are_the_outer_loop_unless_we_start_the_server():
 
 def test_lengths_follow_their_distribution():
     spread = {"min": 50, "max": 900, "mean": 200, "stddev": 60}
-    point = Point(id="", family="", scenario="", target="", load="closed", input_tokens=200, input_spread=spread, output_tokens=1)
-    made = Prompts(Workload(seed=1, nonce=random.Random(1).getrandbits(48), point=point, ruler=Ruler(WORDS, 9), material=Material(), prefixed=True))
+    point = Point(
+        id="", family="", scenario="", target="", load="closed", input_tokens=200, input_spread=spread, output_tokens=1
+    )
+    made = Prompts(
+        Workload(
+            seed=1,
+            nonce=random.Random(1).getrandbits(48),
+            point=point,
+            ruler=Ruler(WORDS, 9),
+            material=Material(),
+            prefixed=True,
+        )
+    )
     prompts = [made[index] for index in [*range(2000), WARMUP_FROM]]
     assert all(len(prompt.messages[0]["content"].split()) + 9 == prompt.input_tokens for prompt in prompts)
     assert sum(prompt.input_tokens for prompt in prompts) / 2001 == pytest.approx(200, rel=0.03)

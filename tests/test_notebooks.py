@@ -8,7 +8,20 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, closed, command, everything_in, invoke, left_behind, measure, recorded, reference, steady, study, write
+from support import (
+    ROOT,
+    closed,
+    command,
+    everything_in,
+    invoke,
+    left_behind,
+    measure,
+    recorded,
+    reference,
+    steady,
+    study,
+    write,
+)
 
 import bench_core
 from bench_core.errors import BadInput
@@ -21,29 +34,48 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 def test_a_notebook_is_short_clean_and_has_literal_parameters(path):
     cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
     code = "\n".join("".join(cell["source"]) for cell in cells)
-    assert (len(code.splitlines()) <= 80, "def " in code, any(cell["outputs"] for cell in cells)) == (True, False, False)
+    assert (len(code.splitlines()) <= 80, "def " in code, any(cell["outputs"] for cell in cells)) == (
+        True,
+        False,
+        False,
+    )
     assert cells[0]["metadata"]["tags"] == ["parameters"]
-    parameters = {node.targets[0].id: ast.literal_eval(node.value) for node in ast.parse("".join(cells[0]["source"])).body}
+    parameters = {
+        node.targets[0].id: ast.literal_eval(node.value) for node in ast.parse("".join(cells[0]["source"])).body
+    }
     assert path.stem == "report" or "smollm2/" in repr(bench_core.plan(path.stem, parameters))
 
 
 def test_case_39_every_scenario_end_to_end_and_the_folder_stands_alone(monkeypatch):
     spec = Path("jupyter/kernels/python3")  # a kernel of the user's, and a backend, that must not win
     spec.mkdir(parents=True)
-    write({"argv": ["false", "{connection_file}"], "display_name": "Theirs", "language": "python"}, spec / "kernel.json")
+    write(
+        {"argv": ["false", "{connection_file}"], "display_name": "Theirs", "language": "python"}, spec / "kernel.json"
+    )
     monkeypatch.setenv("JUPYTER_PATH", str(Path("jupyter").absolute()))
     monkeypatch.setenv("MPLBACKEND", "Agg")
     small = {"output_tokens": 8, "requests": 2, "repeats": 2}
-    scenarios = [{"notebook": "sustained", "duration": "0.5s", "output_tokens": 8}, {"notebook": "prefix_cache"} | small, {"notebook": "reasoning"} | small]
-    scenarios += [{"notebook": "capacity", "rate": [20, 40], "duration": "0.2s", "slo": {"ttft": "9s"}}, {"notebook": "quality", "tasks": "code", "items": 2}]
-    status, output = command("run", write(study(reference(reasoning_tokens=2), closed(**small), *scenarios)), "--out", "{run} 1")
+    scenarios = [
+        {"notebook": "sustained", "duration": "0.5s", "output_tokens": 8},
+        {"notebook": "prefix_cache"} | small,
+        {"notebook": "reasoning"} | small,
+    ]
+    scenarios += [
+        {"notebook": "capacity", "rate": [20, 40], "duration": "0.2s", "slo": {"ttft": "9s"}},
+        {"notebook": "quality", "tasks": "code", "items": 2},
+    ]
+    status, output = command(
+        "run", write(study(reference(reasoning_tokens=2), closed(**small), *scenarios)), "--out", "{run} 1"
+    )
     assert (status, left_behind()) == (0, []), output
     run = Path(shutil.move("{run} 1", "elsewhere"))
     pages = list(run.rglob("*.html"))
     for page in (page for page in pages if page.parent.name != "tables"):
         html = page.read_text()
         assert "<table" in html and re.search(r'<img src="data:image/png[^>]* alt="\w', html), page
-        assert not re.search(r'<script|<link|src="(?!data:)|@import|url\(|Warning', re.sub(r"base64,[^\"]*", "", html)), page
+        assert not re.search(
+            r'<script|<link|src="(?!data:)|@import|url\(|Warning', re.sub(r"base64,[^\"]*", "", html)
+        ), page
         assert all((page.parent / link).exists() for link in re.findall(r'href="([^#"]+)"', html))
     assert (run / "index.html").read_text().count('/notebook.html"') == 6
     assert not any(place.encode() in everything_in(run) for place in (str(Path.cwd()), sys.prefix, str(ROOT)))
@@ -58,10 +90,17 @@ def test_plain_papermill_measures_and_given_a_run_only_analyses(serve):
     (run,) = Path("outputs/mine").iterdir()
     assert (len(server.calls), invoke("verify", run).exit_code) == (9, 0)
     assert command("-p", "run", run, **papermill)[0] == 0
-    assert (len(server.calls), "Speed of each point" in Path("out.ipynb").read_text(), invoke("verify", run).exit_code) == (9, True, 0)
+    assert (
+        len(server.calls),
+        "Speed of each point" in Path("out.ipynb").read_text(),
+        invoke("verify", run).exit_code,
+    ) == (9, True, 0)
 
 
-@pytest.mark.parametrize("history", [["# Parameters: edit\nconcurrency = 1", "# Parameters\nconcurency = 8"], ["# Parameters: edit\nconcurency = 8"]])
+@pytest.mark.parametrize(
+    "history",
+    [["# Parameters: edit\nconcurrency = 1", "# Parameters\nconcurency = 8"], ["# Parameters: edit\nconcurency = 8"]],
+)
 def test_a_mistyped_parameter_is_refused_in_the_notebook(history):
     with pytest.raises(BadInput, match="did you mean 'concurrency'"):
         bench_core.plan("rounds", {"family": "simulated", "In": history})
@@ -71,7 +110,11 @@ def test_quick_with_a_refused_key_says_one_thing_and_leaks_nothing(serve, monkey
     monkeypatch.setenv("MY_KEY", "hush-0123456789")
     server = serve(lambda call: call.answer(401, {"error": call.headers["Authorization"]}), everything=True)
     status, output = command("quick", server.url.removeprefix("http://"), "--api-key-env", "MY_KEY", "--out", "run")
-    assert (status, output.count("MY_KEY"), b"hush-0123456789" in everything_in("run") + output.encode()) == (1, 1, False)
+    assert (status, output.count("MY_KEY"), b"hush-0123456789" in everything_in("run") + output.encode()) == (
+        1,
+        1,
+        False,
+    )
     assert invoke("plan", "run/study.yaml").exit_code == 0
 
 
@@ -98,6 +141,8 @@ def test_report_executes_nothing_from_a_run_and_changes_nothing_in_it():
     for name, text in [("notebooks/report.ipynb", notebook), ("report.ipynb", notebook), ("seaborn.py", trap)]:
         write(text, f"run/{name}")
     before = folder.hash_files(Path("run"))
-    status, _ = command("report", ".", "--set", "report.baseline=b", "--out", "../new", cwd="run", program=("-P", "-m", "bench_core"))
+    status, _ = command(
+        "report", ".", "--set", "report.baseline=b", "--out", "../new", cwd="run", program=("-P", "-m", "bench_core")
+    )
     assert (status, Path("ran").exists(), folder.hash_files(Path("run"))) == (0, False, before)
     assert "Each target against b" in Path("new/index.html").read_text()

@@ -24,11 +24,18 @@ def test_case_06_and_10_findings_for_figures_that_cannot_be_had():
     whole = point_of(closed(), [row(0, 0.5, 100, ttft=0.5)])
     assert (whole["tpot_p50_s"], whole["end_to_end_tok_s"], codes(whole)["single_chunk"]) == (None, 200, "caveat")
     hidden = point_of(closed(), [row(0, 1.09, 500, ttft=0.9, hidden_tokens=480, reasoning_tokens=480)])
-    assert (hidden["tpot_p50_s"], hidden["output_tokens_total"], codes(hidden)["hidden_reasoning"]) == (pytest.approx(0.01), 500, "caveat")
+    assert (hidden["tpot_p50_s"], hidden["output_tokens_total"], codes(hidden)["hidden_reasoning"]) == (
+        pytest.approx(0.01),
+        500,
+        "caveat",
+    )
 
 
 def test_case_14_empty_streams_stay_out_of_the_median():
-    rows = [row(n, 0.2, ttft=0.1) if n < 4 else {"sent_s": n, "ended_s": 0.001, "status": "empty", "error": "none"} for n in range(10)]
+    rows = [
+        row(n, 0.2, ttft=0.1) if n < 4 else {"sent_s": n, "ended_s": 0.001, "status": "empty", "error": "none"}
+        for n in range(10)
+    ]
     point = point_of(closed(), rows)
     assert (point["ttft_p50_s"], point["requests_ok"], point["requests_failed"]) == (0.1, 4, 6)
     assert point["findings"][0]["message"].startswith("60.0% of requests failed")
@@ -37,11 +44,18 @@ def test_case_14_empty_streams_stay_out_of_the_median():
 def test_case_15_a_failure_is_a_miss():
     rows = [row(n, 0.1, scheduled_s=n, status="ok" if n < 90 else "http_error") for n in range(100)]
     point = point_of({"notebook": "capacity", "rate": 1, "duration": "100s", "slo": {"latency": "200ms"}}, rows)
-    assert (point["attainment"], point["limits_met"], point["goodput_rps"], codes(point)["errors"]) == (0.9, False, 0.9, "caveat")
+    assert (point["attainment"], point["limits_met"], point["goodput_rps"], codes(point)["errors"]) == (
+        0.9,
+        False,
+        0.9,
+        "caveat",
+    )
 
 
 def test_case_30_overlap_counts_once():
-    point = point_of({"notebook": "rounds", "concurrency": 2}, [row(0, 4, 256), row(1, 4, 256), row(8, 2, 256, repeat=1)])
+    point = point_of(
+        {"notebook": "rounds", "concurrency": 2}, [row(0, 4, 256), row(1, 4, 256), row(8, 2, 256, repeat=1)]
+    )
     assert point["throughput_tok_s"] == point["active_throughput_tok_s"] == pytest.approx(768 / 7)
 
 
@@ -51,18 +65,31 @@ def test_case_31_a_stall_counts_on_the_wall(stall_s, wall):
     rows = [row(n * each + stall_s * (n >= 300), each, 256, repeat=n) for n in range(576) for _ in range(4)]
     point = point_of({"notebook": "sustained", "duration": "4h"}, rows)
     assert (point["requests_ok"], point["rounds"], point["throughput_basis"]) == (2304, 576, "wall")
+    assert point["drift_verdict"] == ("stalled" if stall_s else "steady")
     assert (round(point["throughput_tok_s"], 1), round(point["active_throughput_tok_s"], 1)) == (wall, 40.9)
 
 
-@pytest.mark.parametrize(("count", "shown"), [(199, [False, False]), (200, [True, False]), (499, [True, False]), (500, [True, True])])
+@pytest.mark.parametrize(
+    ("count", "shown"), [(199, [False, False]), (200, [True, False]), (499, [True, False]), (500, [True, True])]
+)
 def test_case_32_a_tail_needs_enough_responses(count, shown):
     point = point_of(closed(), [row(n, 1) for n in range(count)])
     assert [point[key] is not None for key in ("ttft_p95_s", "ttft_p99_s")] == shown
 
 
-@pytest.mark.parametrize(("price", "cost"), [({"per_gpu_hour": 2}, 0.2072), ({"per_hour": 8}, 0.2072), ({"input_per_mtok": 1, "output_per_mtok": 2}, 2.0119), (None, None)])
+@pytest.mark.parametrize(
+    ("price", "cost"),
+    [
+        ({"per_gpu_hour": 2}, 0.2072),
+        ({"per_hour": 8}, 0.2072),
+        ({"input_per_mtok": 1, "output_per_mtok": 2}, 2.0119),
+        (None, None),
+    ],
+)
 def test_case_34_cost_per_million_tokens(price, cost):
-    point = point_of({"notebook": "rounds", "concurrency": 1}, [row(0, 1, 10_724)], TARGET | {"price": price, "facts": {"gpus": 4}})
+    point = point_of(
+        {"notebook": "rounds", "concurrency": 1}, [row(0, 1, 10_724)], TARGET | {"price": price, "facts": {"gpus": 4}}
+    )
     assert (point["cost_per_mtok"] and round(point["cost_per_mtok"], 4)) == cost
 
 
@@ -72,11 +99,21 @@ def test_case_35_energy_is_that_of_the_measured_window(counter):
         return 100 * t + 200 * min(max(t - 20, 0), 10)
 
     samples = [
-        {"time_s": t, "source": "nvml", "device": "0", "power_w": 300 if 20 <= t <= 30 else 100, "energy_j": joules(t) if counter else None}
+        {
+            "time_s": t,
+            "source": "nvml",
+            "device": "0",
+            "power_w": 300 if 20 <= t <= 30 else 100,
+            "energy_j": joules(t) if counter else None,
+        }
         for t in range(50)
     ]
     point = point_of(closed(), [row(20, 10, 1000)], samples=samples, engine={"idle_power_w": 100})
-    assert (point["energy_per_token_j"], point["energy_per_token_above_idle_j"], point["power_mean_w"]) == pytest.approx((3, 2, 300))
+    assert (
+        point["energy_per_token_j"],
+        point["energy_per_token_above_idle_j"],
+        point["power_mean_w"],
+    ) == pytest.approx((3, 2, 300))
     assert point_of(closed(), [row(20, 10, 1000)]).get("energy_per_token_j") is None
 
 
@@ -91,14 +128,25 @@ def test_case_40_steady_throughput_counts_warm_up_tokens(per_chunk, jitter):
         chunks = [begun - sent + service * n / 8 for n in range(per_chunk, 9, per_chunk)]
         heapq.heappush(slots, begun + service)
         heapq.heappush(streams, begun + service + 1e-6)
-        rows.append(row(sent, chunks[-1], 8, chunks[0], chunks_us=[round(t * 1e6) for t in chunks], phase="warmup" if number < 16 else "measured"))
+        rows.append(
+            row(
+                sent,
+                chunks[-1],
+                8,
+                chunks[0],
+                chunks_us=[round(t * 1e6) for t in chunks],
+                phase="warmup" if number < 16 else "measured",
+            )
+        )
     point = point_of(closed(concurrency=16, warmup=16, requests=64), rows)
     assert (point["throughput_basis"], point["throughput_tok_s"]) == ("steady", pytest.approx(213.3, rel=0.02))
     assert point["verdict"] == "valid"
 
 
 def test_intervals_come_from_repeats():
-    one, three = (only(recorded(study(TARGET, closed(repeats=n)), lambda point: steady(point, 1, [1, 1.1, 1.2]))) for n in (1, 3))
+    one, three = (
+        only(recorded(study(TARGET, closed(repeats=n)), lambda point: steady(point, 1, [1, 1.1, 1.2]))) for n in (1, 3)
+    )
     assert one["latency_p50_s_low"] is one["throughput_tok_s_low"] is None
     assert three["latency_p50_s_high"] == pytest.approx(1.1 + statistics.t_half_width([1, 1.1, 1.2]))
     assert three["throughput_tok_s"] == pytest.approx(8 / 1.1)
@@ -108,11 +156,17 @@ def test_intervals_come_from_repeats():
 def test_a_server_that_slows_by_a_tenth_is_caught(shape):
     rng, rows, now = random.Random(1), [], 0.0
     while now < 3600:
-        each = 5 * rng.gauss(1, 0.03) * {"steady": 1, "ramp": 1 + 0.1 * now / 3600, "step": 1.1 if now > 2000 else 1}[shape]
+        each = (
+            5
+            * rng.gauss(1, 0.03)
+            * {"steady": 1, "ramp": 1 + 0.1 * now / 3600, "step": 1.1 if now > 2000 else 1}[shape]
+        )
         rows.append(row(now, each, repeat=len(rows)))
         now += each
     point = point_of({"notebook": "sustained", "concurrency": 1}, rows)
-    assert (point["drift_verdict"], "drift" in codes(point)) == (("steady", False) if shape == "steady" else ("slowing", True))
+    assert (point["drift_verdict"], "drift" in codes(point)) == (
+        ("steady", False) if shape == "steady" else ("slowing", True)
+    )
     assert point.get("step_at_s") == (pytest.approx(2000, abs=60) if shape == "step" else None)
     if shape == "ramp":
         assert point["drift_per_hour"] == pytest.approx(-0.09, abs=0.015)

@@ -28,7 +28,10 @@ def preflight(runs):
         ("[::1]:80/v1/", "http://[::1]:80/v1"),
         ("api.example.com/v1/chat/completions", "https://api.example.com/v1"),
         ("example.com:443/openai/v1/completions/", "https://example.com:443/openai/v1"),
-        ("https://example.com/deployments/d/chat/completions?api-version=1", "https://example.com/deployments/d?api-version=1"),
+        (
+            "https://example.com/deployments/d/chat/completions?api-version=1",
+            "https://example.com/deployments/d?api-version=1",
+        ),
     ],
 )
 def test_a_url_as_people_type_it(typed, base):
@@ -45,7 +48,11 @@ def test_refused_fields_are_dropped_and_the_request_is_recorded(serve, names_it)
     runs = measure(study(server.url, closed(sampling={"temperature": 0, "seed": 1})))
     found = preflight(runs)
     assert (sorted(found["dropped"]), found["forced_length"]) == (["ignore_eos", "temperature"], False)
-    assert found["request"].keys() == server.bodies[0].keys() == {"model", "messages", "max_completion_tokens", "stream", "stream_options", "seed"}
+    assert (
+        found["request"].keys()
+        == server.bodies[0].keys()
+        == {"model", "messages", "max_completion_tokens", "stream", "stream_options", "seed"}
+    )
     assert (only(runs)["requests_ok"], codes(only(runs))["setting_dropped"]) == (4, "caveat")
 
 
@@ -56,7 +63,9 @@ def test_a_missing_model_is_an_explained_row(serve):
 
 
 def test_case_07_a_short_reply_is_invalid_only_if_its_length_was_forced(serve):
-    ignores = serve(lambda call: call.stream(delta("OK"), delta(finish="stop"), usage(1, len(call.text.split())), "[DONE]"), True)
+    ignores = serve(
+        lambda call: call.stream(delta("OK"), delta(finish="stop"), usage(1, len(call.text.split())), "[DONE]"), True
+    )
     cuts = serve(lambda call: call.reply([" a"] * 11))
     targets = [{"name": "ignores", "url": ignores.url}, {"name": "cuts", "url": cuts.url}]
     points = measure(study(targets, closed(output_tokens=256))).entries
@@ -64,9 +73,15 @@ def test_case_07_a_short_reply_is_invalid_only_if_its_length_was_forced(serve):
 
 
 def test_case_11_no_usage_is_an_estimate(serve):
-    server = serve(lambda call: call.stream(*[delta(" a")] * call.wanted, delta(finish="length"), "[DONE]"), everything=True)
+    server = serve(
+        lambda call: call.stream(*[delta(" a")] * call.wanted, delta(finish="length"), "[DONE]"), everything=True
+    )
     point = only(measure(study(server.url)))
-    assert (point["token_sources"], point["output_tokens_total"], codes(point)["estimated_tokens"]) == (["chunks"], 32, "caveat")
+    assert (point["token_sources"], point["output_tokens_total"], codes(point)["estimated_tokens"]) == (
+        ["chunks"],
+        32,
+        "caveat",
+    )
 
 
 @pytest.mark.parametrize("client", ["fast", "openai"])
@@ -74,10 +89,20 @@ def test_headers_queries_and_no_stray_key(serve, monkeypatch, client):
     monkeypatch.setenv("OPENAI_API_KEY", "not-for-this-server")
     monkeypatch.setenv("AZURE_KEY", "for-this-server")
     server = serve()
-    target = {"name": "t", "url": f"{server.url}/chat/completions?api-version=1", "api_key_env": "AZURE_KEY", "api_key_header": "api-key"}
+    target = {
+        "name": "t",
+        "url": f"{server.url}/chat/completions?api-version=1",
+        "api_key_env": "AZURE_KEY",
+        "api_key_header": "api-key",
+    }
     point = only(measure(study(target, closed(client=client))))
     path, headers, body = server.seen[-1]
-    assert (path, headers["api-key"], headers["Authorization"], body["ignore_eos"]) == ("/v1/chat/completions?api-version=1", "for-this-server", None, True)
+    assert (path, headers["api-key"], headers["Authorization"], body["ignore_eos"]) == (
+        "/v1/chat/completions?api-version=1",
+        "for-this-server",
+        None,
+        True,
+    )
     assert (point["requests_ok"], point["output_tokens_total"], point["input_tokens_mean"]) == (4, 32, 128)
 
 
@@ -109,7 +134,10 @@ class Tunnel(socketserver.BaseRequestHandler):
     def handle(self):
         head = self.request.recv(4096).decode()
         self.server.heads.append(head)
-        with socket.create_connection(("127.0.0.1", int(head.split()[1].rpartition(":")[2]))) as far, selectors.DefaultSelector() as ends:
+        with (
+            socket.create_connection(("127.0.0.1", int(head.split()[1].rpartition(":")[2]))) as far,
+            selectors.DefaultSelector() as ends,
+        ):
             self.request.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
             ends.register(far, selectors.EVENT_READ, self.request)
             ends.register(self.request, selectors.EVENT_READ, far)

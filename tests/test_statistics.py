@@ -33,7 +33,10 @@ def test_welch_agrees_with_scipy(a, b):
     assert np.log(Welch.of(a, b).interval(ratio)) == pytest.approx(tuple(theirs.confidence_interval()), abs=1e-6)
 
 
-@pytest.mark.parametrize(("low", "high", "verdict"), [(1.01, 1.04, "tie"), (1.01, 1.2, "better"), (0.7, 0.99, "worse"), (0.9, 1.1, "cannot_tell")])
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [(1.01, 1.04, "tie"), (1.01, 1.2, "better"), (0.7, 0.99, "worse"), (0.9, 1.1, "cannot_tell")],
+)
 def test_verdicts(low, high, verdict):
     assert statistics.verdict(low, high, 0.05, True) == verdict
 
@@ -46,7 +49,9 @@ def test_holm():
 @given(st.integers(0, 60), st.integers(1, 60))
 def test_wilson_and_mcnemar_agree_with_scipy(hits, misses):
     theirs = stats.binomtest(hits, hits + misses)
-    assert statistics.wilson(hits, hits + misses) == pytest.approx(tuple(theirs.proportion_ci(method="wilson")), abs=1e-9)
+    assert statistics.wilson(hits, hits + misses) == pytest.approx(
+        tuple(theirs.proportion_ci(method="wilson")), abs=1e-9
+    )
     assert statistics.paired_difference(hits, misses, 200)[3] == pytest.approx(theirs.pvalue)
 
 
@@ -62,5 +67,8 @@ def test_a_steady_but_noisy_server_is_rarely_accused(noise, memory):
 def test_union_and_peak_agree_with_counting(windows):
     starts, ends = [start for start, _ in windows], [start + length for start, length in windows]
     open_at = [sum(start <= t < end for start, end in zip(starts, ends, strict=True)) for t in range(70)]
-    assert (metrics.union_s(starts, ends), metrics.peak_in_flight(starts, ends)) == (np.count_nonzero(open_at), max(open_at))
+    assert (metrics.union_s(starts, ends), metrics.peak_in_flight(starts, ends)) == (
+        np.count_nonzero(open_at),
+        max(open_at),
+    )
     assert metrics.mean_in_flight(starts, ends, 0, 70) == pytest.approx(np.mean(open_at))

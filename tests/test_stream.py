@@ -29,7 +29,10 @@ def read(*timed, status=200, headers=None, count=None, end=1000):
 
 
 def tpot_ms(row):
-    return float(metrics.tpot(row.ttft_s, row.last_token_s, row.output_tokens, row.first_chunk_tokens, row.hidden_tokens)) * 1000
+    return (
+        float(metrics.tpot(row.ttft_s, row.last_token_s, row.output_tokens, row.first_chunk_tokens, row.hidden_tokens))
+        * 1000
+    )
 
 
 def tokens(first, count, gap=10, **fields):
@@ -44,7 +47,9 @@ def test_case_01_role_and_empty_content_are_not_the_first_token():
 TAGGED = [(100 + 10 * n, delta(text)) for n, text in enumerate(["<th", "ink>", *[" hm"] * 16, "</thi", "nk>\n"])]
 
 
-@pytest.mark.parametrize("thinking", [tokens(100, 20, reasoning="hm"), tokens(100, 20, reasoning_content="hm", text=""), TAGGED])
+@pytest.mark.parametrize(
+    "thinking", [tokens(100, 20, reasoning="hm"), tokens(100, 20, reasoning_content="hm", text=""), TAGGED]
+)
 def test_case_02_reasoning_is_a_token_but_no_answer(thinking):
     row, _ = read(*thinking, *tokens(300, 10), (390, FINISH), (390, usage(30)))
     assert (row.ttft_s, row.first_answer_s, row.output_tokens, row.reasoning_tokens) == (0.1, 0.3, 30, 20)
@@ -96,7 +101,9 @@ def test_case_09_any_split_and_line_end(line_end):
 
 
 def test_case_10_hidden_reasoning_is_billed_but_not_decoded():
-    row, _ = read(*tokens(900, 20), (1090, FINISH), (1090, usage(500, completion_tokens_details={"reasoning_tokens": 480})))
+    row, _ = read(
+        *tokens(900, 20), (1090, FINISH), (1090, usage(500, completion_tokens_details={"reasoning_tokens": 480}))
+    )
     assert (row.output_tokens, row.hidden_tokens, tpot_ms(row)) == (500, 480, pytest.approx(10))
 
 
@@ -131,17 +138,52 @@ def test_case_13_tokens_and_then_a_bad_ending_fail(ending, status):
 TEXT = {"choices": [{"text": "a", "finish_reason": None}]}
 COUNTS = {"prompt_tokens": 20, "completion_tokens": 2}
 DIALECTS = {
-    "llama-server 6191": ([delta(role="assistant"), delta("a"), FINISH | {"usage": COUNTS, "timings": {"prompt_n": 15}}], 5),
+    "llama-server 6191": (
+        [delta(role="assistant"), delta("a"), FINISH | {"usage": COUNTS, "timings": {"prompt_n": 15}}],
+        5,
+    ),
     "llama-server 9222": ([delta("a"), FINISH, usage(2, 20) | {"timings": {"cache_n": 5}}], 5),
-    "vLLM": ([delta("", role="assistant"), delta("a"), FINISH, usage(2, 20, prompt_tokens_details={"cached_tokens": 0})], 0),
-    "SGLang": ([delta("a", reasoning_content=None, tool_calls=None), FINISH, usage(2, 20), {"choices": [], "sglext": {}}], None),
-    "TGI, Ollama, LM Studio": ([delta("a", role="assistant"), delta("", "length", role="assistant"), usage(2, 20)], None),
-    "OpenAI": ([delta("a") | {"usage": None, "obfuscation": "xyz"}, FINISH, usage(2, 20, prompt_tokens_details=None)], None),
-    "Azure": ([{"id": "", "choices": [], "prompt_filter_results": []}, delta("a"), FINISH, {"choices": [{"index": 0}]}, usage(2, 20)], None),
+    "vLLM": (
+        [delta("", role="assistant"), delta("a"), FINISH, usage(2, 20, prompt_tokens_details={"cached_tokens": 0})],
+        0,
+    ),
+    "SGLang": (
+        [delta("a", reasoning_content=None, tool_calls=None), FINISH, usage(2, 20), {"choices": [], "sglext": {}}],
+        None,
+    ),
+    "TGI, Ollama, LM Studio": (
+        [delta("a", role="assistant"), delta("", "length", role="assistant"), usage(2, 20)],
+        None,
+    ),
+    "OpenAI": (
+        [delta("a") | {"usage": None, "obfuscation": "xyz"}, FINISH, usage(2, 20, prompt_tokens_details=None)],
+        None,
+    ),
+    "Azure": (
+        [
+            {"id": "", "choices": [], "prompt_filter_results": []},
+            delta("a"),
+            FINISH,
+            {"choices": [{"index": 0}]},
+            usage(2, 20),
+        ],
+        None,
+    ),
     "Groq": ([delta("a") | {"x_groq": {"id": "r"}}, FINISH | {"x_groq": {"usage": COUNTS}}], None),
     "Together": ([delta("a"), delta("", "eos") | {"usage": COUNTS}], None),
-    "Fireworks, DeepSeek": ([b": keep-alive\n\n", delta("a"), FINISH | {"usage": COUNTS | {"prompt_cache_hit_tokens": 5}}], 5),
-    "OpenRouter": ([b": OPENROUTER PROCESSING\n\n", delta("", reasoning_details=[{"text": "hm"}]), FINISH, FINISH | {"usage": COUNTS}], None),
+    "Fireworks, DeepSeek": (
+        [b": keep-alive\n\n", delta("a"), FINISH | {"usage": COUNTS | {"prompt_cache_hit_tokens": 5}}],
+        5,
+    ),
+    "OpenRouter": (
+        [
+            b": OPENROUTER PROCESSING\n\n",
+            delta("", reasoning_details=[{"text": "hm"}]),
+            FINISH,
+            FINISH | {"usage": COUNTS},
+        ],
+        None,
+    ),
     "a tool call": ([delta(tool_calls=[{"index": 0}]), delta(finish="tool_calls"), usage(2, 20)], None),
     "content in parts": ([delta([{"type": "text", "text": "a"}]), FINISH, usage(2, 20)], None),
     "plain completions": ([TEXT, {"choices": [{"text": "", "finish_reason": "length"}], "usage": COUNTS}], None),
@@ -152,7 +194,13 @@ DIALECTS = {
 def test_dialects(name):
     events, cached = DIALECTS[name]
     row, _ = read(*enumerate([*events, "[DONE]"]))
-    assert (row.status, row.input_tokens, row.output_tokens, row.cached_tokens, len(row.chunks_us)) == ("ok", 20, 2, cached, 1)
+    assert (row.status, row.input_tokens, row.output_tokens, row.cached_tokens, len(row.chunks_us)) == (
+        "ok",
+        20,
+        2,
+        cached,
+        1,
+    )
 
 
 def test_a_compressed_error_is_readable():
@@ -162,13 +210,23 @@ def test_a_compressed_error_is_readable():
 
 @pytest.mark.parametrize(
     ("headers", "seconds"),
-    [({"retry-after": "1.5"}, 1.5), ({"retry-after-ms": "20", "retry-after": "9"}, 0.02), ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0), ({"retry-after": "soon"}, None)],
+    [
+        ({"retry-after": "1.5"}, 1.5),
+        ({"retry-after-ms": "20", "retry-after": "9"}, 0.02),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"retry-after": "soon"}, None),
+    ],
 )
 def test_retry_after_forms(headers, seconds):
     assert read(status=429, headers=headers)[1].retry_after_s() == seconds
 
 
-@given(st.lists(st.text(min_size=1, max_size=4) | st.sampled_from(['"', "content", "null", " a"]), min_size=1, max_size=12), st.data())
+@given(
+    st.lists(
+        st.text(min_size=1, max_size=4) | st.sampled_from(['"', "content", "null", " a"]), min_size=1, max_size=12
+    ),
+    st.data(),
+)
 def test_splitting_changes_nothing(texts, data):
     events = [sse(event) for event in [*map(delta, texts), FINISH, "[DONE]"]]
     whole = b"".join(events)
@@ -178,11 +236,33 @@ def test_splitting_changes_nothing(texts, data):
         assert (row.status, row.output_tokens, reply._texts) == ("ok", len(texts), texts)
 
 
-KEYS = st.sampled_from("choices delta content text finish_reason usage completion_tokens timings x_groq error reasoning message".split())  # noqa: SIM905
-JSON = st.recursive(st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3))
+KEYS = st.sampled_from(
+    [
+        "choices",
+        "delta",
+        "content",
+        "text",
+        "finish_reason",
+        "usage",
+        "completion_tokens",
+        "timings",
+        "x_groq",
+        "error",
+        "reasoning",
+        "message",
+    ]
+)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
+)
 
 
-@given(st.lists(st.binary(max_size=40) | JSON.map(lambda value: sse(json.dumps(value))), max_size=6), st.sampled_from([200, 500]), st.sampled_from(["text/event-stream", "application/json"]))
+@given(
+    st.lists(st.binary(max_size=40) | JSON.map(lambda value: sse(json.dumps(value))), max_size=6),
+    st.sampled_from([200, 500]),
+    st.sampled_from(["text/event-stream", "application/json"]),
+)
 def test_any_bytes_get_a_status(pieces, status, kind):
     row, _ = read(*enumerate(pieces), status=status, headers={"content-type": kind})
     assert row.status in ("ok", "empty", "unfinished", "error_event", "malformed", "http_error", "rate_limited")

@@ -72,12 +72,23 @@ CHANGES = {
 def test_case_37_every_declared_parameter_changes_the_pinned_plan(notebook):
     def pinned(**keys):
         scenario = {"notebook": notebook} | ({"slo": {"latency": "1s"}} if notebook == "capacity" else {}) | keys
-        return loader.build_study(yaml_file.parse(json.dumps(study(reference(), scenario)), "s", Path.cwd())).study.pinned(Path.cwd())
+        return loader.build_study(
+            yaml_file.parse(json.dumps(study(reference(), scenario)), "s", Path.cwd())
+        ).study.pinned(Path.cwd())
 
     kind, declared = notebook_file.declared(ROOT / "notebooks" / f"{notebook}.ipynb")
-    assert (kind, set(declared)) == (notebook, SCENARIOS[notebook].model_fields.keys() - set(STUDY_ONLY) | {"family", "run", "seed", "budget"})
+    assert (kind, set(declared)) == (
+        notebook,
+        SCENARIOS[notebook].model_fields.keys() - set(STUDY_ONLY) | {"family", "run", "seed", "budget"},
+    )
     for name in set(declared) - {"family", "run", "seed", "budget"}:
-        base = {"prompts": "a.csv"} if name in ("prompt_column", "cache") else {"trace": "a.csv"} if name == "time_scale" else {}
+        base = (
+            {"prompts": "a.csv"}
+            if name in ("prompt_column", "cache")
+            else {"trace": "a.csv"}
+            if name == "time_scale"
+            else {}
+        )
         changed = pinned(**base, **{name: CHANGES[name]})
         assert changed != pinned(**base), name
         assert Study.from_pinned(changed, Path.cwd()).pinned(Path.cwd()) == changed
@@ -86,7 +97,13 @@ def test_case_37_every_declared_parameter_changes_the_pinned_plan(notebook):
 def test_scalars_are_json_s():
     data = yaml_file.parse("a: [no, 1:30, 0123456, 1e3, TRUE, ~, '1']", "x", Path()).data
     assert data == {"a": ["no", "1:30", "0123456", 1000.0, True, None, "1"]}
-    target = loader.load_study(write(TEXT.format(url="localhost", target="facts: {cuda: 3.10, gpus: 2}", scenario="").replace("name: t", "name: 3.10"))).study.targets()[0]
+    target = loader.load_study(
+        write(
+            TEXT.format(url="localhost", target="facts: {cuda: 3.10, gpus: 2}", scenario="").replace(
+                "name: t", "name: 3.10"
+            )
+        )
+    ).study.targets()[0]
     assert (target.name, target.facts) == ("3.10", {"cuda": "3.10", "gpus": 2})
 
 
@@ -97,10 +114,34 @@ def test_a_study_reads_the_same_however_it_was_saved(encoding):
     assert loader.load_study("saved.yaml").study.targets()[0].facts == {"site": "Zürich"}
 
 
-VALUES = st.recursive(st.none() | st.booleans() | st.integers() | st.text(max_size=3), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["name", "min", "value", "1"]), inner, max_size=2))
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["name", "min", "value", "1"]), inner, max_size=2)
+    ),
+)
 
 
-@given(st.sampled_from([*CHANGES, "notebook", "url", "matrix", "facts", "price", "model", "command", "families", "scenarios", "report", "budget"]), VALUES, st.integers(0, 3))
+@given(
+    st.sampled_from(
+        [
+            *CHANGES,
+            "notebook",
+            "url",
+            "matrix",
+            "facts",
+            "price",
+            "model",
+            "command",
+            "families",
+            "scenarios",
+            "report",
+            "budget",
+        ]
+    ),
+    VALUES,
+    st.integers(0, 3),
+)
 def test_any_value_anywhere_is_accepted_or_explained(key, value, level):
     data = study(reference(), closed())
     [data, data["families"][0], data["families"][0]["targets"][0], data["scenarios"][0]][level][key] = value
@@ -111,25 +152,50 @@ def test_any_value_anywhere_is_accepted_or_explained(key, value, level):
 
 
 def test_overrides_address_scenarios_and_replace_families():
-    loaded = loader.load_study("single-gpu", ["rounds.concurrency=[1,8]", "families=[simulated]", "report.margin=0.1"], ["simulated-small"])
+    loaded = loader.load_study(
+        "single-gpu", ["rounds.concurrency=[1,8]", "families=[simulated]", "report.margin=0.1"], ["simulated-small"]
+    )
     found = loaded.study
-    assert (found.scenarios[0].concurrency, found.report.margin, [target.facts for target in found.targets()]) == ([1, 8], 0.1, [{"model": "simulated-small"}])
+    assert (found.scenarios[0].concurrency, found.report.margin, [target.facts for target in found.targets()]) == (
+        [1, 8],
+        0.1,
+        [{"model": "simulated-small"}],
+    )
     assert loaded.overrides[0] == "--set rounds.concurrency=[1,8]"
-    assert "--set rounds.concurency: concurency: unknown key; did you mean" in invoke("plan", "demo", "--set", "rounds.concurency=1").output
+    assert (
+        "--set rounds.concurency: concurency: unknown key; did you mean"
+        in invoke("plan", "demo", "--set", "rounds.concurency=1").output
+    )
 
 
 def test_paths_count_from_the_file_that_names_them():
     Path("sub").mkdir()
     write("mine", "sub/p.txt")
-    assert loader.load_study(write(study(reference(), closed(prompts="p.txt")), "sub/s.yaml")).study.scenarios[0].prompts == Path("sub/p.txt").absolute()
+    assert (
+        loader.load_study(write(study(reference(), closed(prompts="p.txt")), "sub/s.yaml")).study.scenarios[0].prompts
+        == Path("sub/p.txt").absolute()
+    )
 
 
-@pytest.mark.parametrize(("name", "points"), [("gpu-grid", 96), ("single-gpu", 13), ("providers", 55), ("leaderboard", 100), ("small-models", 78), ("endpoint", 3)])
+@pytest.mark.parametrize(
+    ("name", "points"),
+    [
+        ("gpu-grid", 96),
+        ("single-gpu", 13),
+        ("providers", 55),
+        ("leaderboard", 100),
+        ("small-models", 78),
+        ("endpoint", 3),
+    ],
+)
 def test_shipped_studies_pass_plan(name, points):
     result = invoke("plan", name)
     assert (result.exit_code, f": {points} point(s)" in result.output) == (0, True)
     if name == "gpu-grid":
-        assert "--tensor-parallel-size 8 --max-model-len 32768 --no-enable-prefix-caching --quantization fp8" in result.output
+        assert (
+            "--tensor-parallel-size 8 --max-model-len 32768 --no-enable-prefix-caching --quantization fp8"
+            in result.output
+        )
 
 
 def test_in_process_refuses_streams_and_local_leaves_them_out(monkeypatch):

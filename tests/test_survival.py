@@ -13,7 +13,22 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import ROOT, closed, codes, command, invoke, left_behind, measure, measured, only, reference, start, study, wait_until, write
+from support import (
+    ROOT,
+    closed,
+    codes,
+    command,
+    invoke,
+    left_behind,
+    measure,
+    measured,
+    only,
+    reference,
+    start,
+    study,
+    wait_until,
+    write,
+)
 
 import bench_core
 from bench_core.record import folder, journal, store
@@ -56,7 +71,9 @@ def test_case_36_a_stop_during_point_three_then_resume(serve, number):
     process.send_signal(number)
     process.communicate()
     wait_until(lambda: not left_behind())
-    assert (process.returncode, status(), Path("run/index.html").exists()) == ((-9, "interrupted", False) if number == 9 else (130, "interrupted", True))
+    assert (process.returncode, status(), Path("run/index.html").exists()) == (
+        (-9, "interrupted", False) if number == 9 else (130, "interrupted", True)
+    )
     assert sorted(point["requests_ok"] for point in bench_core.load_runs("run").entries) == [0, 2, 4, 4]
 
     assert command("run", "--resume", "run")[0] == 0
@@ -87,8 +104,16 @@ def test_case_16_a_killed_worker_leaves_statuses_a_report_and_no_engine():
     kill(lambda words: words[-1:] == ["bench_core.worker"])
     process.communicate()
     runs = bench_core.load_runs("run")
-    assert (process.returncode, status(), left_behind(), list(measured(runs).status)) == (1, "failed", [], ["ok", "ok", "lost"])
-    assert (codes(only(runs))["worker_lost"], "This run is unfinished" in Path("run/index.html").read_text()) == ("invalid", True)
+    assert (process.returncode, status(), left_behind(), list(measured(runs).status)) == (
+        1,
+        "failed",
+        [],
+        ["ok", "ok", "lost"],
+    )
+    assert (codes(only(runs))["worker_lost"], "This run is unfinished" in Path("run/index.html").read_text()) == (
+        "invalid",
+        True,
+    )
 
 
 def test_a_crashed_engine_is_named():
@@ -144,15 +169,25 @@ def test_a_sustained_run_is_measured_anew_and_never_joined(serve):
     measure(study(server.url, scenario), "run", lambda: len(server.calls) == 5 and Path("run", folder.STOP).touch())
     assert command("run", "--resume", "run")[0] == 0
     runs = bench_core.load_runs("run")
-    assert (set(measured(runs).attempt), codes(only(runs))["measured_again"], only(runs)["duration_s"] >= 1) == ({2}, "note", True)
+    assert (set(measured(runs).attempt), codes(only(runs))["measured_again"], only(runs)["duration_s"] >= 1) == (
+        {2},
+        "note",
+        True,
+    )
 
 
 @pytest.mark.parametrize("change", ["plan", "prompts"])
 def test_a_changed_plan_is_refused(serve, change):
     server = held_at(serve, 1)
-    measure(study(server.url, closed(prompts=write("Hello", "p.txt"))), "run", lambda: server.calls and Path("run", folder.STOP).touch())
+    measure(
+        study(server.url, closed(prompts=write("Hello", "p.txt"))),
+        "run",
+        lambda: server.calls and Path("run", folder.STOP).touch(),
+    )
     manifest = Path("run/manifest.json")
-    manifest.write_text(manifest.read_text().replace('"seed": 42', '"seed": 1')) if change == "plan" else write("Bye", "p.txt")
+    manifest.write_text(manifest.read_text().replace('"seed": 42', '"seed": 1')) if change == "plan" else write(
+        "Bye", "p.txt"
+    )
     for flag in ("--resume", "--from"):
         result = invoke("run", flag, "run", input="y\n")
         assert (result.exit_code, "changed" in result.output, len(server.calls)) == (2, True, 1)
@@ -160,11 +195,21 @@ def test_a_changed_plan_is_refused(serve, change):
 
 def test_a_command_is_stopped_with_all_its_children(monkeypatch):
     monkeypatch.setenv("TEST_MARK", os.getcwd())
-    daemon = "import subprocess, sys; subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(200)'], start_new_session=True)"
-    script = f"import os, subprocess, sys; subprocess.run([sys.executable, '-c', {daemon!r}]); print(sys.argv[2], os.environ['MY_TOKEN'], flush=True);"
+    daemon = (
+        "import subprocess, sys; subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(200)'], "
+        "start_new_session=True)"
+    )
+    script = (
+        f"import os, subprocess, sys; subprocess.run([sys.executable, '-c', {daemon!r}]); print(sys.argv[2], "
+        "os.environ['MY_TOKEN'], flush=True);"
+    )
     script += "os.execv(sys.executable, [sys.executable, '-m', 'bench_core.engines.reference', sys.argv[1], '{}'])"
     monkeypatch.setenv("MY_TOKEN", "hush-0123456789")
-    target = {"name": "own", "engine": "command", "command": [sys.executable, "-c", script, "{port}", "$(touch ran); `touch ran`"]}
+    target = {
+        "name": "own",
+        "engine": "command",
+        "command": [sys.executable, "-c", script, "{port}", "$(touch ran); `touch ran`"],
+    }
     assert only(measure(study(target), "run"))["requests_ok"] == 4
     assert (left_behind(), Path("ran").exists()) == ([], False)
     assert "$(touch ran); `touch ran` [key]" in Path("run/f-concurrency/own.log").read_text()
@@ -181,5 +226,8 @@ def test_a_torn_line_and_a_half_done_seal_double_nothing():
 
 
 def test_the_worker_imports_no_frames_or_plots():
-    code = "import sys, bench_core.worker.__main__; sys.exit(any(name in sys.modules for name in ('pandas', 'pyarrow', 'matplotlib', 'openai')))"
+    code = (
+        "import sys, bench_core.worker.__main__; sys.exit(any(name in sys.modules for name in ('pandas', 'pyarrow', "
+        "'matplotlib', 'openai')))"
+    )
     assert command(program=("-c", code), cwd=ROOT)[0] == 0

@@ -46,7 +46,14 @@ def test_nvml_through_the_real_binding(monkeypatch):
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", driver)
     gpus = sensors.Gpus()
     before = gpus.read()
-    expected = {"power_w": 250, "temperature_c": 61, "sm_clock_mhz": 1980, "memory_clock_mhz": 1980, "clock_limit_bits": 32, "gpu_memory_bytes": 2**20}
+    expected = {
+        "power_w": 250,
+        "temperature_c": 61,
+        "sm_clock_mhz": 1980,
+        "memory_clock_mhz": 1980,
+        "clock_limit_bits": 32,
+        "gpu_memory_bytes": 2**20,
+    }
     assert before == {"0": expected | {"energy_j": 5000}, "1": expected}
     driver.used[1] = 2**34
     assert (gpus.grown_since(before), list(gpus.read([1])), gpus.read([])) == ([1], ["1"], {})
@@ -58,12 +65,20 @@ def test_nvml_through_the_real_binding(monkeypatch):
     [
         ("llamacpp:requests_deferred 3\nllamacpp:other 9", {"": {"queued_requests": 3}}),
         (
-            'vllm:num_requests_waiting{engine="0"} 1\nvllm:num_requests_waiting{engine="1"} 2\nvllm:kv_cache_usage_perc 0.5\n'
-            "vllm:gpu_cache_usage_perc 0.5\nvllm:spec_decode_num_draft_tokens_total 80\nvllm:spec_decode_num_draft_tokens_created 1e9",
+            'vllm:num_requests_waiting{engine="0"} 1\nvllm:num_requests_waiting{engine="1"} '
+            "2\nvllm:kv_cache_usage_perc 0.5\n"
+            "vllm:gpu_cache_usage_perc 0.5\nvllm:spec_decode_num_draft_tokens_total "
+            "80\nvllm:spec_decode_num_draft_tokens_created 1e9",
             {"": {"queued_requests": 3, "kv_use_ratio": 0.5, "drafted_tokens": 80}},
         ),
-        ('sglang:num_queue_reqs{tp_rank="0"} 4\nsglang:num_queue_reqs{tp_rank="1"} 4\nsglang:token_usage NaN', {"": {"queued_requests": 4}}),
-        ('DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{gpu="0"} 2000\nDCGM_FI_DEV_POWER_USAGE{gpu="1"} 99', {"0": {"energy_j": 2}}),
+        (
+            'sglang:num_queue_reqs{tp_rank="0"} 4\nsglang:num_queue_reqs{tp_rank="1"} 4\nsglang:token_usage NaN',
+            {"": {"queued_requests": 4}},
+        ),
+        (
+            'DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{gpu="0"} 2000\nDCGM_FI_DEV_POWER_USAGE{gpu="1"} 99',
+            {"0": {"energy_j": 2}},
+        ),
     ],
 )
 def test_prometheus_names(text, readings):
@@ -72,7 +87,11 @@ def test_prometheus_names(text, readings):
 
 def test_a_remote_target_gets_its_exporter_and_none_of_our_sensors(serve):
     exporter = serve()
-    exporter.RequestHandlerClass = type("Metrics", (exporter.RequestHandlerClass,), {"do_GET": lambda call: call.answer(200, b'DCGM_FI_DEV_POWER_USAGE{gpu="0"} 300\n')})
+    exporter.RequestHandlerClass = type(
+        "Metrics",
+        (exporter.RequestHandlerClass,),
+        {"do_GET": lambda call: call.answer(200, b'DCGM_FI_DEV_POWER_USAGE{gpu="0"} 300\n')},
+    )
     runs = measure(study([{"name": "far", "url": serve().url, "metrics_urls": [exporter.url]}, reference()]))
     sources = runs.telemetry.groupby("target").source.agg(set).to_dict()
     assert sources == {"far": {"client", "prometheus"}, "ref": {"client", "engine"}}
@@ -81,16 +100,43 @@ def test_a_remote_target_gets_its_exporter_and_none_of_our_sensors(serve):
 
 def test_hours_queue_and_acceptance():
     samples = [{"time_s": t, "source": "prometheus", "device": "0", "power_w": 200} for t in range(0, 5401, 60)]
-    samples += [{"time_s": t, "source": "prometheus", "drafted_tokens": 500 + t, "accepted_tokens": 0.7 * t, "queued_requests": 2} for t in (0, 5400)]
-    point = only(recorded(study(reference(), {"notebook": "sustained", "concurrency": 1}), lambda _: [row(60 * n, 60, repeat=n) for n in range(90)], samples))
+    samples += [
+        {
+            "time_s": t,
+            "source": "prometheus",
+            "drafted_tokens": 500 + t,
+            "accepted_tokens": 0.7 * t,
+            "queued_requests": 2,
+        }
+        for t in (0, 5400)
+    ]
+    point = only(
+        recorded(
+            study(reference(), {"notebook": "sustained", "concurrency": 1}),
+            lambda _: [row(60 * n, 60, repeat=n) for n in range(90)],
+            samples,
+        )
+    )
     assert [hour["energy_wh"] for hour in point["hours"]] == pytest.approx([200, 100])
-    assert (point["speculative_acceptance"], point["queued_max"], point["thermal_verdict"]) == (pytest.approx(0.7), 2, "not measured")
+    assert (point["speculative_acceptance"], point["queued_max"], point["thermal_verdict"]) == (
+        pytest.approx(0.7),
+        2,
+        "not measured",
+    )
     assert only(recorded(study(reference(), closed()), lambda _: [row(0, 1)]))["queued_max"] is None
 
 
 @pytest.mark.parametrize(
     ("heat", "bits", "verdict"),
-    [([40, 60, *[70] * 18], 4, "stable"), (range(50, 70), 0, "still rising"), ([90] * 20, 0, "too hot"), ([70] * 20, 0x40, "throttled")],
+    [
+        ([40, 60, *[70] * 18], 4, "stable"),
+        (range(50, 70), 0, "still rising"),
+        ([90] * 20, 0, "too hot"),
+        ([70] * 20, 0x40, "throttled"),
+    ],
 )
 def test_thermal_verdicts(heat, bits, verdict):
-    assert thermal_verdict(pd.DataFrame({"device": "0", "temperature_c": heat, "clock_limit_bits": bits}), Thresholds()) == verdict
+    assert (
+        thermal_verdict(pd.DataFrame({"device": "0", "temperature_c": heat, "clock_limit_bits": bits}), Thresholds())
+        == verdict
+    )

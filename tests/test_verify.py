@@ -45,7 +45,10 @@ def test_one_number_in_the_summary():
     assert "points[f/concurrency/ref/in128-out8-c1].ttft_p50_s: is 0.6501, and the rows give 0.65" in faults()
 
 
-@pytest.mark.parametrize(("table", "change"), [("requests", {"ttft_s": 0.51}), ("requests", {"error": "x"}), ("chunks", {"chunks_us": [5, 8]})])
+@pytest.mark.parametrize(
+    ("table", "change"),
+    [("requests", {"ttft_s": 0.51}), ("requests", {"error": "x"}), ("chunks", {"chunks_us": [5, 8]})],
+)
 @pytest.mark.parametrize("thorough", [False, True])
 def test_one_row_that_no_figure_depends_on(table, change, thorough):
     stored = pq.read_table(PART / f"{table}.parquet")
@@ -73,7 +76,10 @@ def test_a_newer_method_is_reported_as_that(monkeypatch):
 
 def test_a_newer_format_and_a_folder_that_is_no_run_are_explained():
     edit("manifest.json", lambda manifest: manifest.update(format=2))
-    assert ("Upgrade" in invoke("verify", "run").output, "Did you mean run?" in invoke("report", ".").output) == (True, True)
+    assert ("Upgrade" in invoke("verify", "run").output, "Did you mean run?" in invoke("report", ".").output) == (
+        True,
+        True,
+    )
 
 
 def test_the_committed_example_of_format_1_opens_and_verifies():

@@ -36,11 +36,18 @@ def test_one_barrier_one_schedule_and_one_record_then_a_lost_worker(serve, sprea
             barrier.wait()
         if call.wanted == 10 and call.number == 80:
             with contextlib.suppress(psutil.Error):
-                next(p for p in psutil.Process(os.getpid()).children(True) if p.cmdline()[-1:] == ["bench_core.worker.helper"]).kill()
+                next(
+                    p
+                    for p in psutil.Process(os.getpid()).children(True)
+                    if p.cmdline()[-1:] == ["bench_core.worker.helper"]
+                ).kill()
         call.reply()
 
     server = serve(script)
-    scenarios = [{"notebook": "rounds", "concurrency": 5, "rounds": 2, "output_tokens": 9}, closed(concurrency=3, warmup=3, requests=20)]
+    scenarios = [
+        {"notebook": "rounds", "concurrency": 5, "rounds": 2, "output_tokens": 9},
+        closed(concurrency=3, warmup=3, requests=20),
+    ]
     scenarios += [{"notebook": "capacity", "rate": 50, "duration": "400ms", "arrivals": "constant"}]
     scenarios += [closed(name="doomed", concurrency=2, requests=100_000, repeats=2, output_tokens=10)]
     runs = measure(study(server.url, *(scenario | spread for scenario in scenarios)))
@@ -49,11 +56,17 @@ def test_one_barrier_one_schedule_and_one_record_then_a_lost_worker(serve, sprea
     assert (rows.scenario != "doomed").sum() == sum(body["max_tokens"] != 10 for body in server.bodies) == 60
     assert len({prompt[:40] for prompt in server.prompts}) == len(server.prompts)
     assert all(set(part.worker) == {0, 1} and part.request.is_unique for _, part in rows.groupby("scenario"))
-    assert sorted(measured(runs).scheduled_s.dropna().sort_values().diff().dropna()) == pytest.approx([0.02] * 19, abs=1e-6)
+    assert sorted(measured(runs).scheduled_s.dropna().sort_values().diff().dropna()) == pytest.approx(
+        [0.02] * 19, abs=1e-6
+    )
     assert runs.entries[0]["client_clock_error_s"] > 0
 
     doomed = runs.entries[3]
-    assert (codes(doomed)["worker_lost"], runs.sources[0].manifest.status, set(rows[rows.scenario == "doomed"].block)) == ("invalid", "failed", {0})
+    assert (
+        codes(doomed)["worker_lost"],
+        runs.sources[0].manifest.status,
+        set(rows[rows.scenario == "doomed"].block),
+    ) == ("invalid", "failed", {0})
     assert doomed["requests_ok"] >= len(server.calls) - 60 - 1
 
 

@@ -1,7 +1,10 @@
 """Accuracy between models on the same items, and which model to choose."""
 
+import math
+
 from bench_core.analysis import statistics
 from bench_core.analysis.comparisons import baselines, grouped, same_setting, usable
+from bench_core.analysis.deployments import apart_from
 from bench_core.analysis.speed import Figures
 from bench_core.study.model import ReportSettings
 
@@ -36,9 +39,17 @@ def differences(points: list[Figures], settings: ReportSettings) -> list[Figures
 
 
 def by_size(points: list[Figures]) -> list[Figures]:
-    """Smallest first: by parameters, then by weights. Without those facts, in the study's order."""
-    facts = [name for name in ("params_b", "weights_gb") if all(point["facts"].get(name) for point in points)]
-    return sorted(points, key=lambda point: [point["facts"][name] for name in facts])
+    """Smallest first: by parameters, then by weights. Those of unknown size come last, in the study's order."""
+    return sorted(
+        points, key=lambda point: [point["facts"].get(name) or math.inf for name in ("params_b", "weights_gb")]
+    )
+
+
+def quantizing(points: list[Figures]) -> list[Figures]:
+    """Each precision against the first of the same model."""
+    known = [point for point in usable(graded(points)) if point["facts"].get("precision")]
+    groups = grouped(known, lambda point: (apart_from(point, "precision"), same_setting(point))).values()
+    return [found for first, *others in groups for point in others if (found := difference(point, first))]
 
 
 def decisions(points: list[Figures], settings: ReportSettings) -> list[Figures]:
@@ -69,7 +80,7 @@ def smallest_at_bar(points: list[Figures], bar: float) -> list[Figures]:
     rows = []
     for group in grouped(usable(graded(points)), same_setting).values():
         passing = [point for point in group if point["accuracy_low"] >= bar]
-        sized = by_size([point for point in passing if point["facts"].get("params_b")]) or by_size(passing)
+        sized = by_size(passing)
         rows.append(
             (sized[0] if sized else max(group, key=lambda point: point["accuracy"])) | {"meets_bar": bool(sized)}
         )

@@ -51,8 +51,9 @@ def audit(path: Path, output_tokens: int | None, columns: dict[str, str]) -> dic
                     "ttft_above_latency", [row], "the first token comes after the whole reply. Are the units right?"
                 )
             )
-    questions += [*_series(rows, "concurrency", "the load"), *_series(rows, "gpus", "the GPUs")]
-    return {"columns": headers, "checked": checked, "unchecked": unchecked, "questions": questions}
+    pairs = [*_series(rows, "concurrency", "the load"), *_series(rows, "gpus", "the GPUs")]
+    questions += filter(None, pairs)
+    return {"columns": headers, "checked": checked, "unchecked": unchecked, "pairs": len(pairs), "questions": questions}
 
 
 def _name(row: Row, without: str = "") -> str:
@@ -78,8 +79,8 @@ def _little(row: Row) -> tuple[float, bool]:
     ] * least and low <= FITS[1] * most
 
 
-def _series(rows: list[Row], axis: str, what: str) -> Iterator[dict[str, Any]]:
-    """Neighbouring rows that differ in one count alone."""
+def _series(rows: list[Row], axis: str, what: str) -> Iterator[dict[str, Any] | None]:
+    """Neighbouring rows that differ in one count alone: a question for each pair, or None."""
     series: dict[tuple[object, ...], list[Row]] = {}
     for row in rows:
         if axis in row.figures and "throughput" in row.figures:
@@ -104,6 +105,8 @@ def _series(rows: list[Row], axis: str, what: str) -> Iterator[dict[str, Any]]:
                     "out?"
                 )
                 yield _question("falls_with_load", [a, b], message, axis)
+            elif grown > 1:
+                yield None
 
 
 def in_words(result: dict[str, Any]) -> str:
@@ -119,6 +122,7 @@ def in_words(result: dict[str, Any]) -> str:
             f"Could not be checked against Little's law, which is not a pass: {len(result['unchecked'])} row(s)."
         )
         lines += [f"  line {row['line']}: {row['row']}: {row['reason']}" for row in result["unchecked"]]
+    lines.append(f"Scaling: {result['pairs']} pair(s) of rows differ in streams or GPUs alone, and were compared.")
     lines.append(f"Questions: {len(result['questions']) or 'none'}")
     lines += [f"  line {' and '.join(map(str, found['lines']))}: {found['message']}" for found in result["questions"]]
     return "\n".join(lines)

@@ -40,8 +40,14 @@ def completeness(item: Evidence, figures: Figures) -> Findings:
             "invalid",
             "The server died during this point, often for lack of memory. Read its log, then `run --resume`.",
         )
-    elif "failing" in statuses:
-        yield "stopped_early", "note", "Nearly every request failed, so the point was stopped early."
+    elif statuses & {"failing", "outage"}:
+        overloaded = isinstance(item.scenario, Capacity)
+        yield (
+            "stopped_early",
+            "note" if overloaded else "invalid",
+            f"Nearly every request failed, so the point was stopped after {len(item.measured)} measured ones. See "
+            "`errors`.",
+        )
     elif statuses != {"complete"} or len(item.blocks) < item.point.blocks:
         planned = f" of {item.point.requests * item.point.blocks}" if item.point.requests else ""
         yield (
@@ -97,7 +103,7 @@ def lengths(item: Evidence, figures: Figures) -> Findings:
         forced, is_counted = item.preflight.get("forced_length"), figures["token_sources"] == ["usage"]
         worst = counted.loc[share.idxmax()]
         cause = (
-            "The length was forced, so the server ignored that or ran out of context."
+            "The length was forced, so the server ignored that (set `force_length: false`) or ran out of context."
             if forced
             else "The length was not forced, so replies end when the model ends them."
         )
@@ -180,6 +186,8 @@ def load(item: Evidence, figures: Figures) -> Findings:
         (figures.get("offered_rps"), "requests/s") if point.load == "open" else (point.concurrency, "streams")
     )
     achieved = figures.get("achieved_rps" if point.load == "open" else "achieved_concurrency")
+    if item.manifest.origin != "benchbook":  # an import's load was read off its requests, so there is no plan to miss
+        return
     if planned and achieved is not None and achieved < limits.load_reached * planned:
         yield (
             "load_not_reached",
@@ -218,7 +226,14 @@ def load(item: Evidence, figures: Figures) -> Findings:
 
 
 def drift(item: Evidence, figures: Figures) -> Findings:
-    if figures.get("drift_verdict") in ("slowing", "speeding up"):
+    if figures.get("drift_verdict") == "stalled":
+        yield (
+            "drift",
+            "caveat",
+            f"Throughput fell below half its usual level after about {figures['stall_at_s'] / 60:,.1f} min. The stall "
+            "counts in the figure; look at the errors and the server's log.",
+        )
+    elif figures.get("drift_verdict") in ("slowing", "speeding up"):
         step = figures.get("step")
         seen = (
             f"stepped by {step:+.1%} after {figures['step_at_s'] / 60:,.1f} min"
@@ -387,7 +402,7 @@ def judge(item: Evidence, figures: Figures) -> Figures:
 
 def _why_empty(item: Evidence) -> Finding:
     failed = item.rows[item.rows.status != "ok"]
-    if any(block.status == "failing" for block in item.blocks):
+    if any(block.status in ("failing", "outage") for block in item.blocks):
         remedy = _REMEDIES.get(failed.status.iloc[0], "See the server's log.")
         return (
             "errors",

@@ -43,6 +43,8 @@ def confounders(a: Figures, b: Figures, varies: Iterable[str]) -> tuple[list[str
     """What else differs between two points, and what matters but is not known of both."""
     meant = {name for factor in varies for name in (factor, *_FOLLOWS.get(factor, ()))}
     first, second = (point["facts"] | point["setup"] for point in (a, b))
+    if any(first.get(factor) != second.get(factor) for factor in varies):  # that is how the factor was varied
+        meant.add("command")
     differing, unknown = [], []
     both_on_cpu = all(
         p["facts"].get("engine") in ("llama-server", "llama-cpp-python") and not p["facts"].get("gpu") for p in (a, b)

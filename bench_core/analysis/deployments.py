@@ -26,11 +26,11 @@ def sweeps(points: list[Figures]) -> list[list[Figures]]:
     return [sorted(group, key=lambda point: point["concurrency"]) for group in groups.values()]
 
 
-def _others(point: Figures, fact: str) -> tuple[object, ...]:
-    """What must be equal for two points to differ in this fact alone."""
+def apart_from(point: Figures, fact: str) -> tuple[object, ...]:
+    """What must be equal for two points to differ in this fact alone. A label ends in a date if measured twice."""
     follows = {fact, "weights_gb", *(MODEL_FACTS if fact == "model" else ())}
     facts = sorted((name, str(value)) for name, value in point["facts"].items() if name not in follows)
-    return point["family"], point["run"], *facts
+    return point["family"], point["label"].partition(point["target"])[2], *facts
 
 
 def _decided(result: Figures | None, margin: float) -> str | None:
@@ -43,7 +43,7 @@ def ratios(points: list[Figures], fact: str, margin: float) -> list[Figures]:
     """Throughput at each level of a fact ÷ its first level, all else equal. `flips_from` marks a change of winner."""
     known = [point for point in usable(speed_points(points)) if point["facts"].get(fact) is not None]
     rows = []
-    for group in grouped(known, lambda point: (_others(point, fact), but_streams(point))).values():
+    for group in grouped(known, lambda point: (apart_from(point, fact), but_streams(point))).values():
         base, *others = sweeps(group)
         at_load = {point["concurrency"]: point for point in base}
         for sweep in (sweep for sweep in others if sweep[0]["facts"][fact] != base[0]["facts"][fact]):
@@ -67,19 +67,25 @@ def ratios(points: list[Figures], fact: str, margin: float) -> list[Figures]:
 def gpu_scaling(points: list[Figures], margin: float) -> list[Figures]:
     known = [point for point in usable(speed_points(points)) if point["facts"].get("gpus") and point[RATE]]
     rows = []
-    for group in grouped(known, lambda point: (_others(point, "gpus"), same_setting(point))).values():
+    for group in grouped(known, lambda point: (apart_from(point, "gpus"), same_setting(point))).values():
         group.sort(key=lambda point: point["facts"]["gpus"])
         fewest, fastest = group[0], max(group, key=lambda point: point[RATE])
         if fewest["facts"]["gpus"] == group[-1]["facts"]["gpus"]:
             continue
         # The best count is the smallest that the fastest does not clearly beat.
         best = next(p for p in group if _decided(compare(p, fastest, RATE, margin), margin) != "worse")
+        is_tested = all(len(point["repeat_values"][RATE]) > 1 for point in group)
         for point in group:
             fewer = [other for other in group if other["facts"]["gpus"] < point["facts"]["gpus"]]
             faster = [o["facts"]["gpus"] for o in fewer if _decided(compare(point, o, RATE, margin), margin) == "worse"]
             efficiency = point["throughput_per_gpu_tok_s"] / fewest["throughput_per_gpu_tok_s"]
             rows.append(
-                point | {"efficiency": efficiency, "is_best": point is best, "slower_than": max(faster, default=None)}
+                point
+                | {
+                    "efficiency": efficiency,
+                    "is_best": is_tested and point is best,
+                    "slower_than": max(faster, default=None),
+                }
             )
     return rows
 
@@ -128,12 +134,15 @@ def ceilings(points: list[Figures], settings: ReportSettings) -> list[Figures]:
         sweeps([p for p in speed_points(points) if p["verdict"] != "skipped"]) if settings.latency_limit else ()
     ):
         within = [_within(point, "latency", settings.latency_limit, settings.percentile) for point in sweep]
-        stop = next((n for n, ok in enumerate(within) if not ok), len(sweep))
+        stop = next((n for n, ok in enumerate(within) if ok is False), len(sweep))
+        top = max((n for n in range(stop) if within[n]), default=None)
         rows.append(
-            sweep[max(stop - 1, 0)]
-            | {"ceiling": sweep[stop - 1]["concurrency"] if stop else None}
-            | {"wall": sweep[stop]["concurrency"] if stop < len(sweep) and within[stop] is False else None}
-            | {"unchecked": stop < len(sweep) and within[stop] is None}
+            sweep[top or 0]
+            | {"ceiling": None if top is None else sweep[top]["concurrency"]}
+            | {
+                "wall": sweep[stop]["concurrency"] if stop < len(sweep) else None,
+                "unchecked": top != stop - 1 and stop > 0,
+            }
         )
     return rows
 
@@ -142,32 +151,40 @@ def recommend(points: list[Figures], case: UseCase, rank: int) -> list[Figures]:
     """For each family, the cheapest deployment shown to meet the use case: by price, else by GPU count."""
     rows = []
     for family, members in grouped(speed_points(points), lambda point: point["family"]).items():
-        fitting = []
+        fitting, unchecked = [], 0
         for group in grouped(members, lambda point: point["label"]).values():
             loaded = [point for point in group if point["concurrency"] >= case.concurrency]
             at_load = [point for point in loaded if point["concurrency"] == min(p["concurrency"] for p in loaded)]
-            fits = (case.context or 0) <= (group[0]["facts"].get("context") or 0)
-            meets = all(_within(p, name, getattr(case, name), rank) for p in at_load for name in ("ttft", "latency"))
-            if at_load and fits and meets and usable(at_load) == at_load:
-                fitting.append(max(at_load, key=lambda point: point["latency_p50_s"]))
+            context = group[0]["facts"].get("context")
+            tests = [_within(p, name, getattr(case, name), rank) for p in at_load for name in ("ttft", "latency")]
+            tests += [True if not case.context else context and context >= case.context]
+            tests += [(at_load and usable(at_load) == at_load) or None]
+            if all(tests):
+                slowest = max(at_load, key=lambda point: point["latency_p50_s"])
+                fitting.append(slowest["facts"] | slowest)
+            else:
+                unchecked += False not in tests
         # A machine is paid for by the hour whatever its speed, so hourly prices are compared as they are.
+        priced = [point for point in fitting if point.get("cost_per_request") is not None] or fitting
         keys = ("cost_per_hour", "cost_per_request", "gpus")
-        costs = [point["facts"] | point for point in fitting]
-        key = next((key for key in keys if all(cost.get(key) is not None for cost in costs)), None)
-        best = min(costs, key=lambda cost: (cost[key] if key else 0, cost["latency_p50_s"]), default={"family": family})
-        rows.append(best | {"use_case": case.name, "chosen_by": key if fitting else None, "qualifying": len(fitting)})
+        key = next((key for key in keys if all(point.get(key) is not None for point in priced)), None)
+        best = min(priced, key=lambda p: (p[key] if key else 0, p["latency_p50_s"]), default={"family": family})
+        rows.append(
+            best | {"use_case": case.name, "chosen_by": key, "qualifying": len(fitting), "unchecked": unchecked or None}
+        )
     return rows
 
 
-def reversals(rankings: list[dict[str, int]]) -> list[tuple[str, str]]:
-    """The pairs of targets of which each outranks the other somewhere."""
-    above = {
-        pair
-        for ranks in rankings
-        for a, b in combinations(ranks, 2)
-        if ranks[a] != ranks[b] and (pair := (a, b) if ranks[a] < ranks[b] else (b, a))
-    }
-    return sorted((a, b) for a, b in above if a < b and (b, a) in above)
+def reversals(points: list[Figures], margin: float) -> list[tuple[str, str]] | None:
+    """Pairs of targets of which each decodes clearly faster than the other somewhere. None if nothing was testable."""
+    faster, tested = set(), False
+    for group in grouped(points, lambda point: (point["family"], point["run"], same_setting(point))).values():
+        for a, b in combinations(group, 2):
+            result = compare(a, b, "tpot_p50_s", margin)
+            tested |= bool(result and result["low"])
+            if winner := _decided(result, margin):
+                faster.add((a["target"], b["target"]) if winner == "better" else (b["target"], a["target"]))
+    return sorted((a, b) for a, b in faster if a < b and (b, a) in faster) if tested else None
 
 
 def capacity(points: list[Figures]) -> list[Figures]:
@@ -177,9 +194,16 @@ def capacity(points: list[Figures]) -> list[Figures]:
     for group in grouped(
         judged, lambda p: (p["family"], p["scenario"], p["label"], re.sub(r"-?(rate|x)[\d.e+-]+$", "", p["setting"]))
     ).values():
-        tried = sorted((point for point in group if point.get("offered_rps")), key=lambda point: point["offered_rps"])
+        steps = sorted((point for point in group if point.get("offered_rps")), key=lambda point: point["offered_rps"])
+        # A step at which the client gave out, or that was cut short, says nothing of the server.
+        tried = [
+            p
+            for p in steps
+            if "limits_met" in p
+            and not any(f["severity"] == "invalid" and f["code"] != "errors" for f in p["findings"])
+        ]
         stop = next((n for n, point in enumerate(tried) if not point["limits_met"]), len(tried))
-        best = next(reversed(usable(tried[:stop])), None)
+        best = tried[stop - 1] if stop else None
         rows.append(
             {
                 name: group[0][name]
@@ -187,6 +211,6 @@ def capacity(points: list[Figures]) -> list[Figures]:
             }
             | {"max_rate_rps": best and best["offered_rps"], "goodput_rps": best and best["goodput_rps"]}
             | {"missed_rate_rps": tried[stop]["offered_rps"] if stop < len(tried) else None}
-            | {"point": (best or group[0])["id"], "steps": len(tried)}
+            | {"point": (best or group[0])["id"], "steps": len(steps), "unchecked_steps": len(steps) - len(tried)}
         )
     return rows

@@ -21,7 +21,18 @@ from bench_core.study.scenarios import Scenario
 from bench_core.study.targets import Target
 
 _CATEGORIES = ("point", "target", "phase", "status", "finish_reason", "token_source", "served_by", "source", "device")
-_TEXT_COLUMNS = ["prompt", "reply", "expected", "response_id"]
+_NOT_ANALYSED = [
+    "prompt",
+    "reply",
+    "expected",
+    "response_id",
+    "index",
+    "worker",
+    "attempt",
+    "headers_s",
+    "ended_s",
+    "http_status",
+]
 
 
 @dataclass
@@ -75,6 +86,9 @@ def _where(rows: pd.DataFrame, keep: pd.Series) -> pd.DataFrame:
 
 
 def _frame(table: pa.Table) -> pd.DataFrame:
+    for at, column in enumerate(table.columns):  # most runs leave a dozen columns empty, which need no 8 bytes a row
+        if len(column) == column.null_count and column.type in (pa.int64(), pa.float64()) and len(column):
+            table = table.set_column(at, table.column_names[at], pa.nulls(len(column), pa.float32()))
     for name in set(_CATEGORIES) & set(table.column_names):
         table = table.set_column(table.column_names.index(name), name, table[name].dictionary_encode())
     return table.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get, split_blocks=True, self_destruct=True)
@@ -111,7 +125,7 @@ class Part:
         steps = {block.point.id: block.point for block in self.blocks.values() if block.point.rate_rps}
         positions = self.requests.groupby("point", observed=True).indices
         ends = [entry.reason for entry in self.entries if isinstance(entry, End)]
-        numbers, sent = self.requests.drop(columns=_TEXT_COLUMNS), self.requests.sent_s.to_numpy()
+        numbers, sent = self.requests.drop(columns=_NOT_ANALYSED), self.requests.sent_s.to_numpy()
         current = (self.requests.phase != "superseded").to_numpy()
         found = []
         for point in self._with_steps(planned, steps):
@@ -135,6 +149,7 @@ class Part:
                 )
             )
         self._read_chunks(found)
+        pa.default_memory_pool().release_unused()
         return found
 
     @staticmethod

@@ -63,6 +63,8 @@ def setup(item: Evidence) -> dict[str, Any]:
         "server machine": machine if target.engine else None,
         "engine build": item.engine.get("build") or found.get("build"),
         "engine settings": [target.settings.model_dump(), target.args] if is_llama else None,
+        "command": [target.command, target.env] if target.command else None,
+        "workers": scenario.workers,
         "driver": item.engine.get("driver"),
         "model file": manifest.plan.models.get(f"{item.point.family}/{target.name}", {}).get("sha256"),
         "slots": found.get("slots"),

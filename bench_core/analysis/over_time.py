@@ -39,6 +39,9 @@ def sustained(item: Evidence, figures: Figures) -> Figures:
     result |= speed.interval(
         "throughput_tok_s", figures["throughput_tok_s"], statistics.t_half_width(values["throughput_tok_s"])
     )
+    usual = np.percentile(values["throughput_tok_s"], 75)
+    if stalls := [window for window in windows if window["throughput_tok_s"] < usual / 2 or not usual]:
+        return result | {"drift_verdict": "stalled", "stall_at_s": stalls[0]["from_s"]}
     drift = statistics.drift(values["throughput_tok_s"], item.study.thresholds.drift)
     if drift is None:
         return result | {"drift_verdict": "too short to tell"}

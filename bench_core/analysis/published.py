@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ MAX_BYTES, MAX_ROWS = 5 * MIB, 5000
 ROLES = {
     "ttft": r"ttft|first ?token",
     "other": r"tpot|itl\b|inter token|per (user|stream|request|gpu|token|output)|decode|prefill"
-    r"|cost|price|memory|vram|req\w* ?(per )?s(ec)?\b|rps|\bp ?9\d|error",
+    r"|\bs(ec)? (user|stream|gpu)\b|cost|price|memory|vram|req\w* ?(per )?s(ec)?\b|rps|\bp ?9\d|error",
     "throughput": r"through ?put|tok\w* ?(per )?s(ec\w*)?\b(?<!tokens)|\btps\b",
     "latency": r"latency|e2e|end to end|(complete|total) response|response time",
     "output_tokens": r"^(out(put)?|generated|completion|max|new) ?(tok|len|$)|^osl$",
@@ -74,10 +75,11 @@ def read_published(path: Path, named: dict[str, str]) -> tuple[list[Row], dict[s
     columns = _columns(table, named)
     table.rows = [(line, cells) for line, cells in table.rows if any(str(cells[at]).strip() for at in columns.values())]
     naming = [at for at, name in enumerate(table.header) if at not in columns.values() and _is_label(table, at, name)]
-    rows, above = [], dict.fromkeys(naming, "")
-    for line, cells in table.rows:  # a merged cell is saved as a blank under its value
-        above = {at: _label(cells[at]) or (above[at] if at == naming[0] else "") for at in naming}
-        rows.append(Row(line, tuple(above.values())))
+    leading = sorted([*naming, *(at for role, at in columns.items() if role in _COUNTS)])
+    for (_, above), (_, cells) in pairwise(table.rows):  # a merged cell is saved as blanks under its value
+        for at in takewhile(lambda at, cells=cells: not str(cells[at]).strip(), leading):  # type: ignore[misc]
+            cells[at] = above[at]
+    rows = [Row(line, tuple(_label(cells[at]) for at in naming)) for line, cells in table.rows]
     shared_mark = numbers.decimal_mark(cells[at] for _, cells in table.rows for at in columns.values())
     for role, at in columns.items():
         mark = numbers.decimal_mark(cells[at] for _, cells in table.rows) or shared_mark
@@ -89,7 +91,8 @@ def read_published(path: Path, named: dict[str, str]) -> tuple[list[Row], dict[s
                     row.figures[role] = figure
             except ValueError as error:
                 raise BadInput(f"{path.name}:{line}: {table.header[at]}: {error}.") from None
-    return rows, {role: table.header[at] for role, at in columns.items()}
+    headers = {role: table.header[at] for role, at in columns.items()}
+    return rows, headers | ({"series": ", ".join(table.header[at] for at in naming)} if naming else {})
 
 
 def _label(cell: Any) -> str:
@@ -102,12 +105,13 @@ def _is_label(table: tabular.Rows, at: int, name: str) -> bool:
         role_of(name)
         or not _words(name)
         or re.search(
-            r"note|comment|remark|verdict|finding|caption|^(id|no|row|index|unnamed.*)$|respon|failed", _words(name)
+            r"note|comment|remark|verdict|finding|caption|^(id|no|row|index|unnamed.*)$|respon|failed|requests|prompts|^n$|because|speedup|power|ratio|gain",
+            _words(name),
         )
     ):
         return False
     cells = [_label(cells[at]) for _, cells in table.rows]
-    is_numeric = all(re.fullmatch(r"[~\d.,% ]*", cell) for cell in cells)
+    is_numeric = all(re.fullmatch(r"[~$€\d.,% –-]*([x×]|[kKMG]i?B|[kM]?W|J|m?s)?", cell) for cell in cells)
     return not is_numeric or len(set(cells)) <= len(cells) / 2
 
 

@@ -86,12 +86,18 @@ def counts(item: Evidence) -> Figures:
         "reasoning_tokens_mean": mean(ok.reasoning_tokens),
         "hidden_tokens_mean": mean(ok.hidden_tokens.fillna(0)) if ok.reasoning_tokens.notna().any() else None,
         "visible_tokens_mean": mean(ok.output_tokens - ok.hidden_tokens.fillna(0)),
-        "limit_covers_reasoning": bool((ok.output_tokens <= ok.output_tokens_asked + 2).all())
-        if ok.reasoning_tokens.any()
-        else None,
+        "limit_covers_reasoning": _limit_covers_reasoning(ok),
         "token_sources": sorted(ok.token_source.dropna().unique()),
         "served_by": sorted(ok.served_by.dropna().unique())[:10],
     }
+
+
+def _limit_covers_reasoning(ok: pd.DataFrame) -> bool | None:
+    """Only a reply that reached the limit can tell. A server may pass it by a token, to finish a character."""
+    thought = ok.reasoning_tokens > 0
+    if (thought & (ok.output_tokens > ok.output_tokens_asked + 2)).any():
+        return False
+    return True if (thought & (ok.finish_reason == "length")).any() else None
 
 
 def _steady(item: Evidence, block: int, begin: float, end: float) -> float:
@@ -219,7 +225,10 @@ def _open_loop(item: Evidence) -> Figures:
         figures |= {f"{name}_from_schedule_mean_s": mean(waited), f"{name}_from_schedule_max_s": waited.max()}
     if isinstance(scenario, Capacity) and scenario.slo:
         met = metrics.within_limits(scenario.slo, ok, delay, rows.ttft_s, rows.tpot_s, rows.latency_s)
-        attained = float(met.mean())
+        # A trial that was cut short holds only its early, easy requests. One that was failing missed the rest.
+        attained = float(met.sum() / max(len(met), (item.point.requests or 0) * len(item.blocks)))
+        if not all(block.is_done for block in item.blocks):
+            return figures
         figures |= {
             "attainment": attained,
             "limits_met": attained >= scenario.slo.attainment,

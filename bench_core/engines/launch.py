@@ -1,6 +1,7 @@
 """Which engine a target gets, and the command that starts it."""
 
 import importlib.util
+import os
 from pathlib import Path
 
 from bench_core.engines import llama_server
@@ -17,7 +18,8 @@ HOW_TO_INSTALL = (
 
 def program(target: Target) -> str | None:
     if target.engine == "command":
-        return target.command[0]
+        name = os.path.expanduser(target.command[0])
+        return str(target.cwd / name) if target.cwd and os.sep in name else name
     return str(target.binary or "llama-server") if target.engine in ("llama-server", "local") else None
 
 
@@ -48,7 +50,7 @@ def fill(text: str, target: Target, port: int | str) -> str:
 def command_line(target: Target, needs: Needs, model: str, port: int | str, help_text: str | None) -> list[str]:
     """`help_text` is llama-server's; None gives the flags of a build that has them all."""
     if target.engine == "command":
-        return [fill(word, target, port) for word in target.command]
+        return [str(program(target)), *(fill(word, target, port) for word in target.command[1:])]
     if target.engine == "reference":
         return [*own_python("engines.reference"), str(port), target.reference.model_dump_json(exclude_defaults=True)]
     flags, _ = llama_server.flags(target.settings, needs, help_text)

@@ -14,7 +14,7 @@ from typing import Any
 
 from bench_core.engines import convert
 from bench_core.errors import BadInput
-from bench_core.inputs.text import note, sha256_of
+from bench_core.inputs.text import MIB, note, read_text, sha256_of
 from bench_core.study.targets import Target, Tokenizer
 
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)", re.I)
@@ -164,6 +164,12 @@ def _remembered_hash(path: Path) -> str:
 
 def fetch_tokenizer(tokenizer: Tokenizer, revision: str | None = None) -> tuple[Path, dict[str, Any]]:
     if tokenizer.file:
+        from tokenizers import Tokenizer as Reader
+
+        try:
+            Reader.from_str(read_text(tokenizer.file, 128 * MIB))
+        except Exception:  # the library raises no narrower type
+            raise BadInput(f"{tokenizer.file.name} is not a tokenizer. Give the model's tokenizer.json.") from None
         return tokenizer.file, {"sha256": sha256_of(tokenizer.file)}
     with _hub(str(tokenizer.repo)) as hub:
         path = Path(hub.hf_hub_download(tokenizer.repo, "tokenizer.json", revision=revision or tokenizer.revision))

@@ -13,6 +13,7 @@ import time
 import urllib.error
 import urllib.request
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 
 import psutil
@@ -63,14 +64,19 @@ class Server:
     log_from: int
 
     @classmethod
-    def start(cls, argv: list[str], env: dict[str, str], port: int, log: Path, hidden: dict[str, str]) -> "Server":
+    def start(
+        cls, argv: list[str], env: dict[str, str], cwd: Path | None, port: int, log: Path, hidden: dict[str, str]
+    ) -> "Server":
         program = find_program(argv[0])
         if program is None:
             raise Unavailable(f"the program '{Path(argv[0]).name}' was not found. Install it, or give its path")
+        if cwd and not cwd.is_dir():
+            raise Unavailable(f"its working folder '{cwd.name}' is not there. Set `cwd`")
+        inherited = {name: value for name, value in os.environ.items() if name != "PYTHONSAFEPATH"}  # our kernel's
         log.touch()
         server = cls(
             subprocess.Popen(
-                own_python("engines.guard"), stdin=subprocess.PIPE, env=os.environ | env, start_new_session=True
+                own_python("engines.guard"), stdin=subprocess.PIPE, env=inherited | env, cwd=cwd, start_new_session=True
             ),
             port,
             log,
@@ -120,7 +126,7 @@ class Server:
             except urllib.error.HTTPError as error:
                 if error.code != 404:
                     return error.code in (401, 403)
-            except OSError:
+            except (OSError, HTTPException):
                 return False
         return True
 

@@ -193,7 +193,15 @@ def _point(target: str, rows: list[Request], about: Row) -> Point:
         for name in ("input_tokens", "output_tokens")
     ]
     rate = about.get("request_rate")
-    is_open = isinstance(rate, int | float) and rate < float("inf")
+    begin, end = (pick(row.sent_s for row in measured) for pick in (min, max))
+    busy_s = sum(min(row.ended_s or 0, end - row.sent_s) for row in measured)
+    if not (isinstance(rate, int | float) and rate < float("inf")):  # a closed loop keeps its streams busy
+        rate = (
+            float(f"{(len(measured) - 1) / (end - begin):.3g}")
+            if busy_s < 0.7 * streams * (end - begin) and len(measured) > 2 * streams
+            else None
+        )
+    is_open = rate is not None
     setting = f"in{sizes[0]}-out{sizes[1]}-" + (f"rate{rate:g}" if is_open else f"c{streams}")
     return Point(
         id=f"imported/{_SCENARIO}/{target}/{setting}",
@@ -204,7 +212,7 @@ def _point(target: str, rows: list[Request], about: Row) -> Point:
         input_tokens=sizes[0],
         output_tokens=sizes[1],
         concurrency=streams,
-        rate_rps=rate if is_open else None,
+        rate_rps=rate,
         setting=setting,
         requests=len(measured),
     )

@@ -140,7 +140,7 @@ class Block(Struct, kw_only=True, tag="block"):
     nonce: int
     started_s: float
     ended_s: float | None = None
-    # started, complete, failing, interrupted, budget, engine_lost or worker_lost
+    # started, complete, failing, outage, interrupted, budget, engine_lost or worker_lost
     status: str = "started"
     met: int | None = None  # requests of a capacity trial that met its limits
     workers: list[Health] = []

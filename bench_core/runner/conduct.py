@@ -14,6 +14,7 @@ from bench_core.runner import lifecycle, notebooks, pinning, preview, progress, 
 from bench_core.runner.plan import Draft
 from bench_core.runner.terminal import say
 from bench_core.study import notebook_file
+from bench_core.study.fields import CWD_VARIABLE
 from bench_core.study.scenarios import STUDY_ONLY
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ def start(plan: Draft, out: Path | None, earlier: Manifest | None = None, study_
 
 
 def resume(run: Path) -> int:
-    run = run.absolute()
+    run = run.resolve()
     plan, manifest = pinning.reopen(run)
     if manifest.status == "complete":
         say(
@@ -81,16 +82,22 @@ def _measuring(run: Path, manifest: Manifest, plan: Draft, family: str, name: st
 
     def work() -> str | None:
         (part / "notebook.html").unlink(missing_ok=True)
-        return notebooks.execute(source, part / "notebook.ipynb", parameters, {lifecycle.MEASURE_VARIABLE: manifest.id})
+        return notebooks.execute(
+            source,
+            part / "notebook.ipynb",
+            parameters,
+            {lifecycle.MEASURE_VARIABLE: manifest.id, CWD_VARIABLE: os.getcwd()},
+        )
 
     return work
 
 
-def _in_thread(work: Callable[[], T], tick: Callable[[], None] = lambda: None) -> T:
+def _in_thread(work: Callable[[], T], tick: Callable[[], None]) -> T:
     """In the main thread, nbclient would take over the signals."""
     pool = ThreadPoolExecutor(1)
     future = pool.submit(work)
     while not wait([future], timeout=1).done:
+        publishing.preload()
         tick()
     pool.shutdown()
     return future.result()

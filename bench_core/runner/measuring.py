@@ -14,7 +14,7 @@ from bench_core.engines import model_files
 from bench_core.engines.server import hidden_texts, own_python, scrub
 from bench_core.record import folder, journal, store
 from bench_core.record.folder import Manifest
-from bench_core.record.schema import Block, End
+from bench_core.record.schema import End, Start
 from bench_core.runner.plan import Draft
 from bench_core.study.loader import Loaded
 from bench_core.worker.job import Job
@@ -28,20 +28,22 @@ def _spent(run: Path, plan: Draft) -> tuple[int, float]:
     tokens, cost = 0, 0.0
     for family, scenario in dict.fromkeys((point.family, point.scenario) for point in plan.points):
         part = run / folder.part_name(family, scenario)
-        names = ["target", "status", "input_tokens", "output_tokens", "input_tokens_asked", "output_tokens_asked"]
+        hours: dict[tuple[int, str], list[float]] = {}  # the first and last sign of life, by attempt and target
+        for entry in (entry for entry in journal.read_log(part) if isinstance(entry, Start)):
+            hours.setdefault((entry.attempt, entry.target), [entry.time_s, entry.time_s])
+        names = ["attempt", "target", "status", "sent_s", "ended_s", "input_tokens", "output_tokens"]
         for batch in store.batches(part, "requests"):
-            for target, status, *counts in zip(*(batch[name].to_pylist() for name in names), strict=True):
+            columns = (batch[name].to_pylist() for name in (*names, "input_tokens_asked", "output_tokens_asked"))
+            for attempt, target, status, sent_s, ended_s, *counts in zip(*columns, strict=True):
                 used = billed(status, (counts[0], counts[1]), (counts[2], counts[3]))
                 tokens, cost = (
                     tokens + sum(used),
                     cost + (metrics.cost(plan.study.target(family, target), *used, 0) or 0),
                 )
-        for entry in journal.read_log(part):
-            if isinstance(entry, Block) and entry.ended_s:
-                cost += (
-                    metrics.cost(plan.study.target(family, entry.point.target), 0, 0, entry.ended_s - entry.started_s)
-                    or 0
-                )
+                span = hours.setdefault((attempt, target), [sent_s, sent_s])
+                span[1] = max(span[1], sent_s + (ended_s or 0))
+        for (_, target), (first_s, last_s) in hours.items():
+            cost += metrics.cost(plan.study.target(family, target), 0, 0, last_s - first_s) or 0
     return tokens, cost
 
 

@@ -91,7 +91,7 @@ def _of_run(run: Path, notebook: str, family: object, name: object) -> NotebookP
     for position, wanted in enumerate((family, name)):
         parts = [part for part in parts if part[position] == wanted] or parts
     points = [point for point in manifest.plan.points if (point.family, point.scenario) in parts]
-    return NotebookPlan(preview.listing(study, points), run=run.absolute(), parts=tuple(parts))
+    return NotebookPlan(preview.listing(study, points), run=run.resolve(), parts=tuple(parts))
 
 
 def measure(plan: NotebookPlan) -> Runs:

@@ -90,7 +90,7 @@ def default_folder(study: str, run_id: str) -> Path:
 def pin(plan: Draft, out: Path | None, earlier: Manifest | None = None) -> tuple[Path, Manifest]:
     """Makes the run folder. Nothing is written there unless all is in order. The caller writes the manifest."""
     run_id = folder.new_id()
-    run = (out or default_folder(plan.study.name, run_id)).absolute()
+    run = (out or default_folder(plan.study.name, run_id)).resolve()
     folder.require_empty(run)
     _require_ready(plan)
     inputs, models = _inputs(plan, ()), _models(plan)

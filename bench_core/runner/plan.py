@@ -97,10 +97,15 @@ def draft(loaded: Loaded) -> Draft:
         if target.engine == "local" and (engine := launch.choose_local(target)):
             target.engine = engine  # type: ignore[assignment]
             if engine == launch.IN_PROCESS:
-                target.binary, target.args, target.env = None, [], {}
+                target.binary, target.args, target.env, target.cwd = None, [], {}, None
                 plan.stand_ins.add(target.name)
     for family, scenario, target in study.pairings():
         _require_budget(plan, family, scenario, target)
+        for key in (key for setting in scenario.sampling for key in setting if key in target.extra_body):
+            raise BadInput(
+                f"{loaded.place(family.name, target.name)}extra_body sets {key}, and so does the `sampling` of "
+                f"{scenario.name}. Keep one; `sampling: {{}}` sets nothing."
+            )
         points = list(_points(plan, family, scenario, target))
         plan.points += _in_process(plan, scenario, target, points) if target.engine == launch.IN_PROCESS else points
     if not plan.points:

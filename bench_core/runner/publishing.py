@@ -1,6 +1,7 @@
 """From finished rows to the summary, the pages and the printed table."""
 
 import gc
+import importlib
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,12 @@ from bench_core.runner.terminal import say
 from bench_core.study import loader
 
 _MAX_FINDINGS_SAID = 12
+
+
+def preload() -> None:
+    """Imports what publishing needs. It is called while the first kernel starts, when a core is idle."""
+    for module in ("bench_core.report.parts", "bench_core.report.render"):
+        importlib.import_module(module)
 
 
 def finish(run: Path, manifest: Manifest) -> int:
@@ -48,6 +55,8 @@ def report(paths: list[Path], overrides: list[str], out: Path | None) -> int:
 
 
 def _publish(paths: list[Path], out: Path, settings: dict[str, Any], scenario_pages: dict[str, Path]) -> int:
+    import pyarrow
+
     from bench_core.analysis.runs import load_runs
     from bench_core.report.parts import main_table
 
@@ -58,6 +67,7 @@ def _publish(paths: list[Path], out: Path, settings: dict[str, Any], scenario_pa
     terminal.show_results(main_table(runs), _findings(runs.entries))
     del runs  # the report's kernel reads the rows again, and a long run's rows are large
     gc.collect()
+    pyarrow.default_memory_pool().release_unused()
     parameters = settings | {"run": [os.path.relpath(path.resolve(), out.resolve()) for path in paths], "out": "."}
     source = pinning.notebook_of(None, avoid=tuple(paths))
     with ThreadPoolExecutor(1) as pool:

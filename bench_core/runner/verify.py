@@ -26,6 +26,8 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
             "`report`."
         )
     faults = [] if provenance.plan_is_intact(run) else [f"{folder.MANIFEST}: the plan differs from its pinned hash"]
+    if manifest.method < 1 or folder.SUMMARY not in manifest.files:
+        faults.append(f"{folder.MANIFEST}: its method version or its list of hashes is not one that benchbook writes")
     actual = folder.hash_files(run)
     for name, digest in manifest.files.items():
         if actual.get(name) != digest:
@@ -45,7 +47,7 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
         return [*faults, f"{folder.SUMMARY} cannot be read ({type(error).__name__})"], remarks
     same_code = manifest.code.get("analysing") == provenance.code_hashes()["analysing"]
     found = list(_differences(stored, json.loads(json.dumps(runs.summary)), folder.SUMMARY, same_code))
-    if manifest.method < METHOD:
+    if 1 <= manifest.method < METHOD:
         remarks += [
             f"by method {METHOD}, where the run used {manifest.method}: {line}"
             for line in found

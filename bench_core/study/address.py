@@ -25,6 +25,23 @@ def normalise(typed: str) -> str:
     return urlunsplit((scheme, parts.netloc, quote(path or "/v1", "/%:@"), quote(parts.query, "=&%+/:,"), ""))
 
 
+def exact(url: str) -> str:
+    """An address that is used as it stands."""
+    normalise(url)
+    if "://" not in url:
+        raise problem("write the whole address, as in http://gpu-box:9400/metrics")
+    return url
+
+
+def is_guessed_plain(typed: object) -> bool:
+    """Whether plain HTTP to a distant host would be our guess and not the user's word."""
+    try:
+        parts = urlsplit(normalise(typed)) if isinstance(typed, str) and "://" not in typed else None
+    except ValueError:
+        return False
+    return parts is not None and parts.scheme == "http" and not _is_nearby(parts.hostname or "")
+
+
 def _is_nearby(host: str) -> bool:
     try:
         return not ipaddress.ip_address(host).is_global

@@ -25,6 +25,7 @@ T = TypeVar("T")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 SECRET_NAME = re.compile(r"(^|[-_])(api[-_]?key|key|token|secret|password|authorization|cookie|sig)$", re.I)
 _SECRET_VALUE = re.compile(r"\b(sk-[\w-]{16,}|(hf|gsk|fw)_[A-Za-z0-9]{20,}|AIza[\w-]{20,}|Bearer \S{8,})")
+CWD_VARIABLE = "BENCHBOOK_CWD"  # tells a kernel, which works in the run folder, where the user is
 USE_A_VARIABLE = "Put the key in an environment variable, and give that variable's name as `api_key_env`"
 
 
@@ -52,6 +53,12 @@ def refuse_keys(value: Any, *location: str | int) -> None:
         raise problem(f"this looks like a key. {USE_A_VARIABLE}", *location)
     for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
         refuse_keys(item, *location, key)
+
+
+def refuse_reserved(fields: dict[str, Any], *location: str) -> None:
+    """Refuses request fields that would overrule the plan."""
+    for key in fields.keys() & {"model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens"}:
+        raise problem(f"'{key}' is set by benchbook; lengths come from output_tokens", *location)
 
 
 def _text(value: Any) -> Any:
@@ -85,7 +92,7 @@ def locate(value: Any, info: ValidationInfo) -> Path:
     context = info.context or {}
     path = Path(os.path.abspath(context.get("folder", Path.cwd()) / os.path.expanduser(value)))
     # A run folder may have been moved away from its inputs. Their hashes decide whether these are the same files.
-    nearby = Path(path.name).absolute()
+    nearby = Path(os.environ.get(CWD_VARIABLE, ""), path.name).absolute()
     return nearby if context.get("pinned") and not os.path.exists(path) and os.path.isfile(nearby) else path
 
 

@@ -88,11 +88,11 @@ class Study(Strict):
 
     def pinned(self, folder: Path) -> dict[str, Any]:
         """Every setting, defaults included, with paths as seen from the run folder."""
-        return self.model_dump(mode="json", context={"folder": folder.absolute()})
+        return self.model_dump(mode="json", context={"folder": folder.resolve()})
 
     @classmethod
     def from_pinned(cls, data: dict[str, Any], folder: Path) -> Self:
-        return cls.model_validate(data, context={"folder": folder.absolute(), "pinned": True})
+        return cls.model_validate(data, context={"folder": folder.resolve(), "pinned": True})
 
     def targets(self) -> list[Target]:
         return [target for family in self.families for target in family.targets]

@@ -4,7 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from bench_core.study.fields import Count, Duration, Grid, LocalPath, Name, Positive, Strict, problem, refuse_keys
+from bench_core.study.fields import (
+    Count,
+    Duration,
+    Grid,
+    LocalPath,
+    Name,
+    Positive,
+    Strict,
+    problem,
+    refuse_keys,
+    refuse_reserved,
+)
 
 Streams = Annotated[int, Field(ge=1, le=20_000)]
 Tokens = Annotated[int, Field(ge=1, le=2_000_000)]
@@ -71,9 +82,8 @@ class Scenario(Strict):
     def _sampling_only(self) -> Self:
         refuse_keys(self.sampling, "sampling")
         refuse_keys(self.parameters)
-        for key in {key for setting in self.sampling for key in setting}:
-            if key in ("model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens"):
-                raise problem(f"'{key}' is set by benchbook; lengths come from output_tokens", "sampling")
+        for setting in self.sampling:
+            refuse_reserved(setting, "sampling")
         return self
 
     @property

@@ -24,6 +24,7 @@ from bench_core.study.fields import (
     portable,
     problem,
     refuse_keys,
+    refuse_reserved,
 )
 
 LLAMA_ENGINES = ("llama-server", "llama-cpp-python", "local")
@@ -34,7 +35,7 @@ _ONLY_FOR: dict[str, tuple[str | None, ...]] = {
     **dict.fromkeys(("revision", "sha256", "quantization", "settings"), LLAMA_ENGINES),
     **dict.fromkeys(("binary", "args"), ("llama-server", "local")),
     "command": ("command",),
-    "env": ("llama-server", "local", "command"),
+    **dict.fromkeys(("env", "cwd"), ("llama-server", "local", "command")),
     "reference": ("reference",),
     "ca_file": (None,),
 }
@@ -113,7 +114,7 @@ class Target(Strict):
     extra_body: dict[str, Any] = {}
     facts: dict[str, Fact] = {}
     price: Price | None = None
-    metrics_urls: list[Annotated[str, Field(pattern=r"^https?://[^@\s]+$")]] = []
+    metrics_urls: list[Annotated[str, AfterValidator(address.exact)]] = []
     gpu_indices: list[Annotated[int, Field(ge=0)]] | None = None
     revision: Name | None = None
     sha256: Annotated[Text, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
@@ -123,6 +124,7 @@ class Target(Strict):
     args: list[Text] = []
     command: list[Text] = []
     env: dict[str, Text] = {}
+    cwd: LocalPath | None = None  # where the server starts; the folder of the file that names it, unless set
     start_timeout: Duration = 600.0
     reference: Reference = Field(default_factory=Reference)
 
@@ -144,6 +146,8 @@ class Target(Strict):
     @model_validator(mode="before")
     @classmethod
     def _route_names_the_api(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("api_key_env") and address.is_guessed_plain(data.get("url")):
+            raise problem("a key would travel unencrypted. Write https:// or, if you mean it, http://", "url")
         if isinstance(data, dict) and re.search(r"(?<!/chat)/completions/?(\?|$)", str(data.get("url"))):
             return {"api": "completions", **data}
         return data
@@ -160,6 +164,9 @@ class Target(Strict):
             raise problem("this engine needs a `model`: a .gguf file or a hub repository")
         if self.engine == "command" and not any("{port}" in text for text in [*self.command, *self.env.values()]):
             raise problem('give an argument list with "{port}" where the server takes its port', "command")
+        if (self.command or self.args) and not self.cwd:
+            self.cwd = locate(".", info)
+        refuse_reserved(self.extra_body, "extra_body")
         if self.model_file:
             self.model = str(locate(self.model, info))
         for fact in NUMERIC_FACTS:

@@ -130,7 +130,9 @@ class InProcessClient(_OwnLane):
                 reply.take(Event(choices=[Choice(text=text)]), now)
                 if now - reply.sent > self._timeout_s:
                     reply.fail("timeout", f"no complete reply in {self._timeout_s:g} s")
-                if count == body["max_tokens"] or reply.done or stop.is_set():
+                if stop.is_set():
+                    reply.fail("cancelled", "the run was stopped")
+                if count == body["max_tokens"] or reply.done:
                     finish = "length"
                     break
         except (RuntimeError, ValueError) as error:

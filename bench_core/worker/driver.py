@@ -46,6 +46,7 @@ class Orders(Struct, kw_only=True):
     block: int
     lead_s: float  # how long before its time an open-loop request is made ready
     ramp_s: float  # over which a closed loop's streams start
+    failure_pause_s: float  # keeps a stream from hammering a server that is away
     store_text: bool
     tokenizer: str | None = None  # its JSON, for a target that reports no usage
     worker: int = 0
@@ -132,15 +133,19 @@ class Driver:
                 self._deadline = perf_counter() + self._leg.duration_s
             reply = await self._send(lane, *request)
             self._has_replied = True
-            if reply.http_status == 429:
+            if pause := self._pause_after(reply):
                 with suppress(TimeoutError):
-                    pause = reply.retry_after_s()
-                    pause = min(RATE_LIMIT_PAUSE_S if pause is None else pause, self._orders.timeout_s)
                     await asyncio.wait_for(self._sink.halted.wait(), pause)
             index = next(self._indexes, None)
             if index is None or (self._deadline is not None and perf_counter() >= self._deadline):
                 return
             request = self._encode(index)
+
+    def _pause_after(self, reply: Reply) -> float:
+        if reply.http_status == 429:
+            told = reply.retry_after_s()
+            return min(RATE_LIMIT_PAUSE_S if told is None else told, self._orders.timeout_s)
+        return 0 if reply.finish_reason else self._orders.failure_pause_s
 
     async def _schedule(self, tasks: asyncio.TaskGroup, start: float, times: list[float]) -> None:
         """Times are absolute, so that neither a slow server nor our own overhead slows the schedule."""

@@ -18,6 +18,7 @@ from bench_core.worker.watch import Lookout
 
 CONNECT_TIMEOUT_S = 30
 MAX_HEADER_BYTES = 256 << 10
+STALE_WITHIN_S = 1.0
 TRAILER_WAIT_S = 5  # for usage, after the finish reason
 END_WAIT_S = 0.02  # for the end of the message, after its last event; then the connection is given up
 
@@ -221,6 +222,7 @@ class HttpLane:
         if self._connection and self._connection.usable:
             return
         self.close()
+        self._may_be_stale = not self._client.endpoint.fresh
         try:
             async with asyncio.timeout(min(self._client.timeout_s, CONNECT_TIMEOUT_S)):
                 self._connection, *setup = await self._client.connect()
@@ -248,7 +250,9 @@ class HttpLane:
         await connection.send(payload, reply, client.timeout_s)
         if client.endpoint.fresh:
             self.close()
-        if was_open and not connection.answered and reply.failure and reply.failure[0] == "closed":
+        # A connection that was already closed says so at once. One that closes later had taken the request.
+        was_stale = was_open and self._may_be_stale and perf_counter() - reply.sent < STALE_WITHIN_S
+        if was_stale and not connection.answered and reply.failure and reply.failure[0] == "closed":
             client.endpoint.fresh = True
             reply.failure, reply.done, reply.closing, reply.resent = None, False, False, True
             await self.exchange(payload, reply)

@@ -16,7 +16,7 @@ from bench_core.errors import Unavailable
 from bench_core.record import journal
 from bench_core.record.schema import Block, End, Point, Request, Start
 from bench_core.study.model import Study
-from bench_core.study.scenarios import MAX_ARRIVALS, Capacity, PrefixCache
+from bench_core.study.scenarios import MAX_ARRIVALS, Capacity, PrefixCache, Sustained
 from bench_core.worker import pacing
 from bench_core.worker.blocks import legs
 from bench_core.worker.channels import open_channels
@@ -30,6 +30,7 @@ from bench_core.worker.telemetry import Telemetry
 from bench_core.workload import prompts
 
 MAX_RAMP_S = 10
+OUTAGE_S = 60  # a sustained run sits out failures for this long, and shows them
 
 
 class Job(Struct, kw_only=True):
@@ -173,7 +174,9 @@ class Measurement:
                 self._tokenizer(name),
                 session.engine,
             )
-            longest = max(point.input_tokens or 128 * bool(point.time_scale or point.shared_tokens) for point in points)
+            # Own prompts have no set length, but the template's must be known to judge cache hits.
+            is_counted = self.scenario.is_cold or not self.materials[points[0].task].items
+            longest = max(point.input_tokens or 128 * bool(is_counted or point.shared_tokens) for point in points)
             session.dialect, session.ruler = await preflight.run(longest)
             session.preflight = entry.preflight = preflight.found
             entry.points_skipped = {point.id: why for point in points if (why := self._misfit(point, session))}
@@ -251,6 +254,7 @@ class Measurement:
             block=entry.block,
             lead_s=min(0.1 + 3 * (found.get("round_trip_s", 0) + (found.get("tls_s") or 0)), 2),
             ramp_s=min(found["first_token_s"] + found["token_s"] * (tokens - 1), MAX_RAMP_S) * (point.load == "closed"),
+            failure_pause_s=1.0 if isinstance(scenario, Sustained) else 0.0,
             store_text=scenario.store_text or point.task not in (None, prompts.OWN_TASK),
             tokenizer=None if found["usage"] else self._tokenizer(point.target),
             first_request=self._first_request(),
@@ -263,6 +267,7 @@ class Measurement:
         self._check_halt()
         await self._muster()
         recorder.on_row = tally.add
+        recorder.patience_s = OUTAGE_S if isinstance(self.scenario, Sustained) else 0
         nonce = (1 << 52) + secrets.randbits(48)
         entry = self.blocks[point.id, block] = Block(
             point=point, block=block, attempt=self.job.attempt, nonce=nonce, started_s=self.now_s()
@@ -272,12 +277,13 @@ class Measurement:
         crew = Team(orders, recorder, self.members) if self.members else Solo(orders, recorder, in_process)
         journal.log(self.part, entry)
         await asyncio.to_thread(self.telemetry.watch, session.subject(self.origin))
-        reporter = asyncio.create_task(self._report_progress(entry))
+        reporter = asyncio.create_task(self._look_on(entry, session))
         entry.status = "interrupted"
         try:
             for leg in legs(point, block, self.scenario, self.materials[point.task], self.study.seed, tally.measured_s):
-                if not recorder.halted.is_set():
-                    await crew.run(leg)
+                if recorder.halted.is_set():
+                    break
+                await crew.run(leg)
             is_whole = recorder.measured == point.requests and recorder.why != "disk"
             entry.status = (
                 "complete"
@@ -286,6 +292,9 @@ class Measurement:
             )
             entry.workers = await crew.finish()
             await asyncio.to_thread(self.telemetry.watch, session.subject(self.origin))
+            if entry.status == "failing" and isinstance(self.scenario, Sustained):  # worth measuring again
+                entry.status = "outage"
+                self.end("failed", f"{point.target} stopped answering")
             if tally.failed and (death := await session.death()):
                 entry.status = "engine_lost"
                 self.given_up.add(point.target)
@@ -303,8 +312,10 @@ class Measurement:
             self.given_up.add(point.id)
             self._check_halt()
 
-    async def _report_progress(self, entry: Block) -> None:
+    async def _look_on(self, entry: Block, session: Session) -> None:
         while True:
+            if session.server and session.server.guard.poll() is not None:
+                self.recorder.halt("failing")
             share = self.recorder.measured / entry.point.requests if entry.point.requests else 0
             self.recorder.report_progress(entry.point.id, entry.block, share, self.now_s() - entry.started_s)
             await asyncio.sleep(1)

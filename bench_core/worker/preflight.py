@@ -29,7 +29,7 @@ from bench_core.workload.prompts import Prompt
 from bench_core.workload.synthetic import Ruler
 
 PROBE_TOKENS = 4
-PROBE_TIMEOUT_S = 60
+LOOKUP_TIMEOUT_S = 20  # a probe gets the scenario's timeout, since it may wake a cold model
 _TRIES = 3
 _SHORT_REPLY = "Reply with the one word OK"
 _TOKENIZE_ROUTES = (
@@ -69,7 +69,7 @@ class Preflight:
         )
         row = await self._negotiate(dialect, [key for key in optional if key not in self.target.extra_body])
         # A server may accept ignore_eos and pay it no heed; asked for one word, it then stops early.
-        forced = bool(dialect.fields.get("ignore_eos")) and row.finish_reason in (None, "length")
+        forced = bool(dialect.fields.get("ignore_eos")) and row.finish_reason == "length"
         ruler = await self._ruler(dialect, longest_input)
         self.found |= {
             "model": self.endpoint.without_key(without_folder(model)),
@@ -92,11 +92,13 @@ class Preflight:
         return dialect, ruler
 
     def _connect(self) -> None:
-        timeout_s = min(self.scenario.timeout, PROBE_TIMEOUT_S)
+        timeout_s = self.scenario.timeout
         self._http = HttpClient(self.endpoint, timeout_s)
         self._client: Client = InProcessClient(self.engine, timeout_s) if self.engine else self._http
 
     async def _exchange(self, payload: Any, reply: Reply) -> Reply:
+        is_lookup = isinstance(payload, bytes) and b"completions" not in payload.partition(b"\r\n")[0]
+        self._http.timeout_s = min(self.scenario.timeout, LOOKUP_TIMEOUT_S) if is_lookup else self.scenario.timeout
         lane = self._client.lane()
         try:
             await lane.exchange(payload, reply)
@@ -272,6 +274,12 @@ class Preflight:
 
 
 def _is_refusal(row: Request) -> bool:
+    """A client error; or any failure that names an optional field, as some servers word it under 200 or 500."""
+    if (
+        re.search(r"\b(ignore_eos|stream_options|max_tokens|temperature|seed)\b", row.error or "")
+        and row.status != "rate_limited"
+    ):
+        return True
     return (
         row.status == "http_error" and row.http_status is not None and row.http_status < 500 and row.http_status != 408
     )

@@ -40,6 +40,7 @@ class Recorder:
         self.why: str | None = None  # budget, failing or disk
         self.disk_error: OSError | None = None
         self.measured = 0
+        self.patience_s = 0.0
         self.on_row: Callable[[Request], None] | None = None
         self._recent: deque[bool] = deque(maxlen=FAILING_AMONG)
         self._target: Target | None = None
@@ -48,6 +49,7 @@ class Recorder:
         """A block or a preflight starts. A halt for failures is over; any other stays."""
         self._target, self._charged_at, self.measured, self.on_row = target, perf_counter(), 0, None
         self._recent.clear()
+        self._streak, self._in_flight, self._succeeded_at = 0, 0, perf_counter()
         if self.why == "failing":
             self.why = None
             self.halted.clear()
@@ -61,19 +63,31 @@ class Recorder:
         asked = (row.input_tokens_asked or 0, row.output_tokens_asked or 0)
         self._charge(*asked, asked)
         self._queue(0, row)
+        self._in_flight += 1
 
     def finished(self, row: Request) -> None:
         asked = (row.input_tokens_asked or 0, row.output_tokens_asked or 0)
         used = billed(row.status, (row.input_tokens, row.output_tokens), asked)
         self._charge(used[0] - asked[0], used[1] - asked[1], (max(used[0], asked[0]), asked[1]))
         self._queue(1, row)
+        self._in_flight -= 1
         if row.phase != "probe" and row.status not in UNJUDGED:
             self.measured += row.phase == "measured"
             self._recent.append(row.status != "ok")
-            if row.error and sum(self._recent) >= FAILING_SHARE * FAILING_AMONG:
+            self._streak = self._streak + 1 if row.error else 0
+            if row.error and self._is_failing():
                 self.halt("failing")
+            self._succeeded_at = self._succeeded_at if row.error else perf_counter()
             if self.on_row:
                 self.on_row(row)
+
+    def _is_failing(self) -> bool:
+        """Refusals come back first, so the requests still in flight are given the benefit of the doubt."""
+        return (
+            sum(self._recent) >= FAILING_SHARE * FAILING_AMONG
+            and self._streak >= FAILING_SHARE * (self._streak + self._in_flight)
+            and perf_counter() - self._succeeded_at >= self.patience_s
+        )
 
     def _charge(self, input_tokens: int, output_tokens: int, next_request: tuple[int, int]) -> None:
         """A request is charged when it is sent, so that many in flight cannot overrun the budget together."""

@@ -68,7 +68,7 @@ class Session:
         shown = launch.command_line(target, needs, model or "", "{port}", help_text)
         self.description["command"] = [Path(shown[0]).name, *(scrub(word, hidden) for word in shown[1:])]
         env = {name: launch.fill(value, target, port) for name, value in target.env.items()}
-        self.server = Server.start(argv, env, port, part / f"{folder.slug(target.name)}.log", hidden)
+        self.server = Server.start(argv, env, target.cwd, port, part / f"{folder.slug(target.name)}.log", hidden)
         await self.server.ready(target.start_timeout)
         self.description["cpu_features"] = llama_server.cpu_features(self.server.output())
 

@@ -100,7 +100,10 @@ def ceiling(runs: Runs) -> Parts:
     yield build(
         "ceiling",
         "Concurrency ceiling",
-        [row | {"beyond": beyond(row), "ceiling": row["ceiling"] or "none"} for row in shown(rows)],
+        [
+            row | {"beyond": beyond(row), "ceiling": row["ceiling"] or ("unknown" if row["unchecked"] else "none")}
+            for row in shown(rows)
+        ],
         columns,
         note,
     )
@@ -138,18 +141,29 @@ def use_cases(runs: Runs) -> Parts:
     rank, rows = runs.settings.percentile, []
     for case in runs.settings.use_cases:
         for row in deployments.recommend(runs.entries, case, rank):
-            choice = {"chosen_by": bases[row["chosen_by"]]} if row["qualifying"] else {"label": "none meets it"}
+            choice = (
+                {"chosen_by": bases[row["chosen_by"]]}
+                if row["qualifying"]
+                else {"label": "none is shown to" if row["unchecked"] else "none meets it"}
+            )
             rows.append(row | choice | {"needs": _needs(case)})
     if rows:
         yield Heading("Which deployment for which use?")
-        columns = {"use_case": None, "needs": None, "family": None, "label": "Cheapest that meets it"}
+        columns = {
+            "use_case": None,
+            "needs": None,
+            "family": None,
+            "label": "Cheapest that meets it",
+            "unchecked": "Targets not checked",
+        }
         columns |= dict.fromkeys(
             [f"ttft_p{rank}_s", f"latency_p{rank}_s", "cost_per_hour", "cost_per_request", "chosen_by"]
         )
         note = (
             f"Limits are judged at p{rank}, at the lightest measured load that is at least the one needed. A target "
             "with "
-            "no such load, or with no `context` fact where one is needed, is not shown to meet the case."
+            "no such load, or with no `context` fact where one is needed, is not checked; nor is one that was "
+            "skipped or invalid."
         )
         yield build(
             "use-cases",

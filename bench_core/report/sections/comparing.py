@@ -88,7 +88,7 @@ def ranking(runs: Runs) -> Parts:
             point["setup"]["method version"],
         ),
     )
-    rows, orders = [], []
+    rows = []
     for group in (group for group in groups.values() if len(group) > 2):
         ranks = {metric: rank(group, metric, runs.settings.margin) for metric in METRICS}
         for point in sorted(group, key=lambda point: point["tpot_p50_s"] or 1e9):
@@ -98,21 +98,21 @@ def ranking(runs: Runs) -> Parts:
                 shown([point])[0]
                 | {f"{metric} rank": f"{place}{' (tied)' * tied[metric]}" for metric, place in places.items()}
             )
-        for members in grouped(group, lambda point: point["run"]).values():
-            found = rank(members, "tpot_p50_s", runs.settings.margin)
-            orders.append({point["target"]: found[point["id"]] for point in members if point["id"] in found})
     if not rows:
         return
     yield Heading("Ranking")
-    if len(orders) > 1:
-        swaps = [f"{a} and {b} change places in decode speed." for a, b in deployments.reversals(orders)]
+    swapped = deployments.reversals(points, runs.settings.margin)
+    if swapped is None:
+        yield Text(["One repeat gives no interval, so no two targets could be told apart. Raise `repeats`."])
+    elif len({(same_setting(point), point["run"]) for point in points}) > 1:
+        swaps = [f"{a} and {b} change places in decode speed." for a, b in swapped]
         across = "loads and runs" if len(runs.sources) > 1 else "loads"
         yield Text(at_most(swaps) or [f"No two targets change places in decode speed across the {across} measured."])
     columns = keyed(rows, "concurrency") | {"tpot_p50_s rank": "Decode rank", "decode_tok_s": None}
     columns |= {f"{metric} rank": f"{name} rank" for metric, name in _NAMES.items() if metric != "tpot_p50_s"}
     note = (
         "Ranks are within one family and setting. Neighbours share a rank unless they differ after Holm's "
-        "correction, and by more than a tie."
+        "correction, and by more than a tie; so the ends of a long shared rank may still differ."
     )
     yield build("ranking", "Ranks at each load", rows, columns, f"{note} Invalid points are left out.")
 
@@ -123,6 +123,13 @@ def factors(runs: Runs) -> Parts:
     for fact in dict.fromkeys(runs.settings.factors or varied):
         results = deployments.ratios(runs.entries, fact, runs.settings.margin)
         if not results:
+            if len({str(point["facts"].get(fact)) for point in usable(deployments.speed_points(runs.entries))}) > 1:
+                yield Text(
+                    [
+                        f"No two targets differ in {fact} alone, so there is no ratio for it. If two are one model, "
+                        "give them the same `model` fact."
+                    ]
+                )
             continue
         rows, flips = [], []
         points = [by_id[result["a"]] for result in results]

@@ -46,8 +46,8 @@ def quality(runs: Runs) -> Parts:
             | {"label": "Choose", "accuracy": (None, None, 1), "latency_p50_s": None, "why": None}
         )
         note = (
-            f"The latency limit is {seconds(decided[0]['limit_s'])} at p50. Size is by parameters, then weights, else "
-            "by the study's order."
+            f"The latency limit is {seconds(decided[0]['limit_s'])} at p50. Size is by parameters, then weights, and "
+            "an unknown size counts as the largest."
         )
         yield build(
             "decision",
@@ -82,6 +82,17 @@ def quality(runs: Runs) -> Parts:
         else ""
     )
     yield build("accuracy", "Accuracy on each task", rows, columns, note)
+    if costs := accuracy.quantizing(points):
+        rows = [
+            by_id[found["a"]]
+            | {
+                "against": by_id[found["b"]]["label"],
+                "change": f"{_points(found)} {found['verdict'].replace('_', ' ')}",
+            }
+            for found in costs
+        ]
+        columns = keyed(rows, "task") | {"against": None, "change": "Change in accuracy"}
+        yield build("quantizing", "What quantizing costs", rows, columns, "Paired by item, with the 95% interval.")
     if graded := usable(accuracy.graded(points)):
         yield Plot(
             "speed-accuracy",

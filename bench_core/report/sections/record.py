@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from bench_core.analysis.comparisons import grouped
 from bench_core.analysis.runs import Run, Runs
+from bench_core.analysis.speed import Figures
 from bench_core.record.schema import Start
 from bench_core.report.columns import BASES
 from bench_core.report.parts import Heading, Links, Parts, Text, seconds
@@ -110,12 +111,14 @@ def targets(runs: Runs) -> Parts:
         )
 
 
-def _scenario_words(scenario: Scenario) -> str:
+def _scenario_words(scenario: Scenario, points: list[Figures]) -> str:
+    durations = dict.fromkeys(seconds(point["duration_s"]) for point in points if point.get("duration_s"))
+    short = any(found["code"] in ("incomplete", "stopped_early") for point in points for found in point["findings"])
     value = scenario.model_dump(mode="json")
     words = {
         "rounds": "requests left together from a barrier, in {rounds} measured rounds after {warmup} of warm-up",
         "concurrency": "each stream was refilled at once, in {repeats} repeat(s) with warm-ups left out",
-        "sustained": "{load} load ran for " + seconds(getattr(scenario, "duration", 0)) + ", gaps kept",
+        "sustained": "{load} load ran for " + " and ".join(durations) + ", gaps kept",
         "capacity": "requests left on "
         + ("a recorded" if value.get("trace") else "a {arrivals}")
         + " schedule, whatever the server did",
@@ -124,7 +127,10 @@ def _scenario_words(scenario: Scenario) -> str:
         "quality": "each item was asked once, with no prefix, and graded by a program",
     }[scenario.notebook].format(**value)
     own = ", on the study's own prompts" if value.get("prompts") else ""
-    return f"In {scenario.name}, {words}{own}{', through the OpenAI SDK' * (scenario.client == 'openai')}."
+    return (
+        f"In {scenario.name}, "
+        f"{words}{own}{', through the OpenAI SDK' * (scenario.client == 'openai')}{' (cut short at some points)' * short}."
+    )
 
 
 def _run_words(run: Run) -> str:
@@ -134,6 +140,7 @@ def _run_words(run: Run) -> str:
             f"Measured by {manifest.origin} on {manifest.started[:10]}, and recomputed by benchbook's method "
             f"{manifest.method}."
         )
+    measured = grouped((point for point in run.points if point["requests_ok"]), lambda point: point["scenario"])
     region = f", in {run.study.client_region}" if run.study.client_region else ""
     return (
         f"Measured on {manifest.started[:10]} with benchbook {where['packages'].get('benchbook', '')} (method "
@@ -141,9 +148,7 @@ def _run_words(run: Run) -> str:
         f"{manifest.id}, seed {run.study.seed}, plan {manifest.plan_sha256[:12]}) from {where['cpu']['cores']} "
         "cores of "
         f"{where['cpu']['model']} with {where['memory_bytes'] / 2**30:.0f} GiB, on {where['os']}{region}. "
-        + " ".join(
-            _scenario_words(s) for s in run.study.scenarios if any(point["scenario"] == s.name for point in run.points)
-        )
+        + " ".join(_scenario_words(run.study.scenario(name), points) for name, points in measured.items())
     )
 
 
@@ -156,6 +161,7 @@ def methods(runs: Runs) -> Parts:
         "token counts are "
         "the server's own, and input lengths include the chat template. "
     )
+    general *= any(run.manifest.origin == "benchbook" for run in runs.sources)
     throughput = f"Throughput is {'; or '.join(BASES[basis] for basis in bases)}. " if bases else ""
     yield Heading("Methods")
     yield Text(

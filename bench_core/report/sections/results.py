@@ -3,7 +3,7 @@
 from collections import Counter
 
 from bench_core.analysis import deployments
-from bench_core.analysis.comparisons import grouped, rank, same_setting, usable
+from bench_core.analysis.comparisons import METRICS, compare, grouped, same_setting, usable
 from bench_core.analysis.runs import Runs
 from bench_core.report.parts import (
     Heading,
@@ -65,10 +65,11 @@ def headline(runs: Runs) -> Parts:
         within = f" {family}" if len(members) < len(points) else ""
         settings = sorted(grouped(members, same_setting).values(), key=lambda group: group[0]["concurrency"])
         for group, metric in ((settings[0], "tpot_p50_s"), (settings[-1], "throughput_tok_s")):
-            ranks = rank(group, metric, runs.settings.margin)
-            first = [next(point for point in group if point["id"] == key) for key, place in ranks.items() if place == 1]
-            if not first:
+            ordered = sorted((p for p in group if p[metric]), key=lambda p: p[metric], reverse=METRICS[metric])
+            if not ordered:
                 continue
+            gaps = ((other, compare(ordered[0], other, metric, runs.settings.margin) or {}) for other in ordered[1:])
+            first = [ordered[0], *(other for other, gap in gaps if gap["verdict"] != "better")]
             best, where = first[0], setting_words(first[0], ["concurrency", "input_tokens", "output_tokens"])
             if metric == "tpot_p50_s":
                 what, figure = (
@@ -81,7 +82,7 @@ def headline(runs: Runs) -> Parts:
                     f"{number(best['throughput_tok_s'])} tokens/s in total, a reply in "
                     f"{seconds(best['latency_p50_s'])}",
                 )
-            if len(ranks) == 1:
+            if len(ordered) == 1:
                 lines.append(f"{best['label']} at {where}: {figure}.")
             elif len(first) == 1:
                 lines.append(f"{best['label']} leads{within} in {what} at {where}: {figure}.")

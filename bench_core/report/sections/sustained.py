@@ -43,6 +43,8 @@ def _sentence(point: Figures) -> str:
         f"{point['label']} ({setting_words(point, ['concurrency', 'input_tokens', 'output_tokens'])}) gave "
         f"{number(point['throughput_tok_s'])} tokens/s over {seconds(point['duration_s'])}"
     )
+    if point["drift_verdict"] == "stalled":
+        return f"{opening}, with a stall after about {seconds(point['stall_at_s'])}."
     if point.get("step"):
         return f"{opening}. Its throughput stepped by {point['step']:+.1%} after {seconds(point['step_at_s'])}."
     if point["drift_verdict"] in ("slowing", "speeding up"):

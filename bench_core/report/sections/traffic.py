@@ -40,6 +40,9 @@ def _limits(runs: Runs) -> str:
 
 def _bracket(row: Figures) -> str:
     met, missed = row["max_rate_rps"], row["missed_rate_rps"]
+    if row["unchecked_steps"] and not missed:
+        shown_at = f"met the limits at {number(met)} requests/s. Its" if met else "has no result. Its"
+        return f"{row['label']} {shown_at} other steps were invalid or cut short, so its capacity is not known."
     if met is None:
         return f"{row['label']} was not shown to meet the limits at any rate" + (
             f"; it missed them at {number(missed)} requests/s." if missed else "."
@@ -68,6 +71,7 @@ def capacity(runs: Runs) -> Parts:
             rows,
             columns,
             f"{_limits(runs)} The capacity lies between the two rates.",
+            points,
         )
     figures = [
         "offered_rps",
@@ -159,8 +163,7 @@ def reasoning(runs: Runs) -> Parts:
         note = (
             "Billed = visible + hidden; reasoning may be either, and is estimated from the chunks where the server "
             "does not count it. "
-            "The limit covers reasoning if no reply was billed beyond it, which only a reply near the limit can "
-            "disprove."
+            "Whether the limit covers reasoning is known only where a reply reached it."
         )
         yield Heading("What does reasoning cost?")
         yield build("reasoning", "Tokens, time and cost of an answer", shown(points), columns, note)
