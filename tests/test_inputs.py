@@ -30,12 +30,15 @@ def items(path):
 
 @pytest.mark.parametrize(
     "way",
-    [{}, {"separator": ";", "encoding": "cp1252", "line_end": "\r\n"}, {"separator": "\t", "encoding": "utf-16", "name": "f.txt"},
-     {"encoding": "utf-8-sig", "above": (
-"My prompts, "
-     "v2\n\n"
-)}, {"separator": ";", "above": "sep=;\n"}, {"above": "Prompt\n,\n"}],
-)  # fmt: skip
+    [
+        {},
+        {"separator": ";", "encoding": "cp1252", "line_end": "\r\n"},
+        {"separator": "\t", "encoding": "utf-16", "name": "f.txt"},
+        {"encoding": "utf-8-sig", "above": ("My prompts, v2\n\n")},
+        {"separator": ";", "above": "sep=;\n"},
+        {"above": "Prompt\n,\n"},
+    ],
+)
 def test_tables_read_alike(way):
     assert items(saved([[" PROMPT", "Expected "], [], *ROWS[1:], ["", ""]], **way)) == ROWS[1:]
 

@@ -224,7 +224,7 @@ def test_a_search_ends_on_a_bracket(serve):
     }
     runs = measure(study(serve(script).url, scenario))
     (found,) = runs.summary["capacity"]
-    assert (found["max_rate_rps"], found["missed_rate_rps"], runs.sources[0].manifest.status) == (40, 56.57, "complete")
+    assert (found["max_rate_rps"], found["missed_rate_rps"], runs.sources[0].manifest.reason) == (40, 56.57, None)
 
 
 @given(st.floats(0.1, 900))

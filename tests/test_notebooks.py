@@ -72,7 +72,7 @@ def test_case_39_every_scenario_end_to_end_and_the_folder_stands_alone(monkeypat
     pages = list(run.rglob("*.html"))
     for page in (page for page in pages if page.parent.name != "tables"):
         html = page.read_text()
-        assert "<table" in html and re.search(r'<img src="data:image/png[^>]* alt="\w', html), page
+        assert "<table" in html and re.search(r'<img alt="\w[^>]* src="data:image/png', html), page
         assert not re.search(
             r'<script|<link|src="(?!data:)|@import|url\(|Warning', re.sub(r"base64,[^\"]*", "", html)
         ), page

@@ -97,9 +97,14 @@ def test_a_figure_has_units_our_intervals_and_a_colour_for_each_target(shown):
 
 
 EVERY_SCENARIO = [
-    closed(concurrency=[1, 2]), {"notebook": "rounds"}, {"notebook": "sustained"}, {"notebook": "capacity", "rate": [1, 2], "slo": {"latency": "1s"}},
-    {"notebook": "prefix_cache"}, {"notebook": "reasoning"}, {"notebook": "quality"},
-]  # fmt: skip
+    closed(concurrency=[1, 2]),
+    {"notebook": "rounds"},
+    {"notebook": "sustained"},
+    {"notebook": "capacity", "rate": [1, 2], "slo": {"latency": "1s"}},
+    {"notebook": "prefix_cache"},
+    {"notebook": "reasoning"},
+    {"notebook": "quality"},
+]
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,8 @@ def test_case_36_a_stop_during_point_three_then_resume(serve, number):
     )
     assert sorted(point["requests_ok"] for point in bench_core.load_runs("run").entries) == [0, 2, 4, 4]
 
+    if number == signal.SIGTERM:  # it leaves the same folder as SIGINT does
+        return
     assert command("run", "--resume", "run")[0] == 0
     runs = bench_core.load_runs("run")
     assert (status(), [point["requests_ok"] for point in runs.entries], len(server.calls)) == ("complete", [4] * 4, 19)
@@ -158,7 +160,7 @@ def test_twenty_kills_at_random_moments_lose_nothing(serve):
         wait_until(lambda: not left_behind())
         rows = [row for row in store.read(run / "f-concurrency", "requests").to_pylist() if row["phase"] == "measured"]
         assert len(server.calls) - 2 <= sum(row["status"] == "ok" for row in rows) <= len(server.calls)
-        assert len({row["request"] for row in rows}) == len(rows)
+        assert len({row["request"] for row in rows}) == len(rows) >= len(server.calls)
         folder.settle(manifest := folder.read_manifest(run), run)
         assert manifest.status in ("interrupted", "failed")
 

@@ -23,9 +23,13 @@ class Driver:
                 self.handles.append(arguments[1]._obj)
             gpu = next((n for n, handle in enumerate(self.handles) if arguments and handle is arguments[0]), None)
             values = {
-                "nvmlDeviceGetCount_v2": 2, "nvmlDeviceGetPowerUsage": 250_000, "nvmlDeviceGetTotalEnergyConsumption": 5_000_000,
-                "nvmlDeviceGetTemperature": 61, "nvmlDeviceGetClockInfo": 1980, "nvmlDeviceGetCurrentClocksThrottleReasons": 0x20,
-            }  # fmt: skip
+                "nvmlDeviceGetCount_v2": 2,
+                "nvmlDeviceGetPowerUsage": 250_000,
+                "nvmlDeviceGetTotalEnergyConsumption": 5_000_000,
+                "nvmlDeviceGetTemperature": 61,
+                "nvmlDeviceGetClockInfo": 1980,
+                "nvmlDeviceGetCurrentClocksThrottleReasons": 0x20,
+            }
             if "Energy" in name and gpu == 1:
                 return pynvml.NVML_ERROR_NOT_SUPPORTED
             if name in values:

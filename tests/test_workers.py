@@ -14,6 +14,7 @@ def cluster():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # makes Ray keep to loopback
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_AUTH_MODE", "disabled")  # or Ray writes a token into the home folder
         from ray.cluster_utils import Cluster
 
         node = {"num_cpus": 1, "object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
@@ -67,7 +68,7 @@ def test_one_barrier_one_schedule_and_one_record_then_a_lost_worker(serve, sprea
         runs.sources[0].manifest.status,
         set(rows[rows.scenario == "doomed"].block),
     ) == ("invalid", "failed", {0})
-    assert doomed["requests_ok"] >= len(server.calls) - 60 - 1
+    assert doomed["requests_ok"] >= len(server.calls) - 60 - 1  # only the request in flight has no result
 
 
 def test_more_workers_than_streams(serve):

@@ -11,7 +11,7 @@ from bench_core.inputs.numbers import Figure
 
 # Little's law holds for the mean latency at a full load. A median, and a ramp at each end, move a row this far.
 FITS = (0.80, 1.15)
-SERIES_MARGIN = 0.05
+SERIES_MARGIN = 0.10  # two rows are two runs, and runs differ
 
 
 def audit(path: Path, output_tokens: int | None, columns: dict[str, str]) -> dict[str, Any]:

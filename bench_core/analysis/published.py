@@ -150,9 +150,9 @@ def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Ro
     if role == "gpus":
         cell = re.sub(r"\s*[x×].*", "", str(cell))
     own = re.search(r"[^\W\d]+$", str(cell).strip())
-    unit = own[0].casefold() if own and is_time else unit
+    unit = (own[0].casefold() if own else unit) if is_time else ""
     # Where the table shows no decimal mark, "1,389" is whole and "1.389" seconds are not; else it is ambiguous.
-    whole = role in _COUNTS or "," in str(cell) and unit not in ("s", "sec") or _unit_seconds(unit) == 1e-3 and is_time
+    whole = role in _COUNTS or "," in str(cell) and unit not in ("s", "sec") or _unit_seconds(unit) == 1e-3
     mark = None if role in _COUNTS else mark or ("." if is_time and not whole and "," not in str(cell) else None)
     figure = numbers.read_figure(cell, mark, whole=whole)
     if figure is None or not figure.value:

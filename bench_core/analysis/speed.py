@@ -43,7 +43,7 @@ def times(item: Evidence) -> Figures:
         }
         figures["with_failures"] = {name: value if (value or 0) < 1e6 else None for name, value in ranked.items()}
     prefill_s, steps = (
-        ok.engine_prefill_s.fillna(ok.ttft_s if item.point.concurrency == 1 else np.nan),
+        ok.engine_prefill_s.astype(float).fillna(ok.ttft_s if item.point.concurrency == 1 else np.nan),
         ok.output_tokens - 1,
     )
     medians = {

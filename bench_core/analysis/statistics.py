@@ -109,15 +109,15 @@ def drift(windows: Sequence[float], practical: float) -> Drift | None:
         return Drift(0.0, None, False)
     slope, start = stats.theilslopes(values, at, method="joint")[:2]
     trend = float(slope * len(values) / (start if start > 0 else np.median(values)))
-    # Neighbouring windows are still a little alike, and there are two tests, so each gets a fifth of the risk.
-    trending = stats.kendalltau(at, values).pvalue < ALPHA / 5 and abs(trend) > practical
+    # Neighbouring windows are still a little alike, and there are two tests, so each gets a tenth of the risk.
+    trending = stats.kendalltau(at, values).pvalue < ALPHA / 10 and abs(trend) > practical
     cuts = range(2, len(values) - 1)
     left_over, cut = min((np.var(values[:n]) * n + np.var(values[n:]) * (len(values) - n), n) for n in cuts)
     before, after = values[:cut].mean(), values[cut:].mean()
     error = math.sqrt(left_over / (len(values) - 2) * (1 / cut + 1 / (len(values) - cut))) or 1e-300
     p_value = 2 * special.stdtr(len(values) - 2, -abs(after - before) / error) * len(cuts)
     size = float(after / before - 1) if before else 1.0
-    shifted = p_value < ALPHA / 5 and abs(size) > practical
+    shifted = p_value < ALPHA / 10 and abs(size) > practical
     line = np.polyval(np.polyfit(at, values, 1), at)
     is_step = shifted and left_over < ((values - line) ** 2).sum()
     return Drift(trend, size if is_step else None, bool(trending or shifted))

@@ -92,7 +92,7 @@ def measure_part(
         assert worker.stdin
         try:
             with contextlib.suppress(KeyboardInterrupt, BrokenPipeError, subprocess.TimeoutExpired):
-                worker.stdin.write(msgspec.json.encode(job, enc_hook=float) + b"\n")
+                worker.stdin.write(msgspec.json.encode(job) + b"\n")
                 worker.stdin.flush()
                 while not (run / folder.STOP).exists() and not _has_ended(worker):
                     tick()

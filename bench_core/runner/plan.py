@@ -149,8 +149,9 @@ def _length(side: str, value: int | Spread | None) -> tuple[dict[str, Any], str]
 
 
 def _sampling(setting: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    code = zlib.crc32(json.dumps(setting, sort_keys=True).encode())
-    return {"sampling": setting}, "" if setting == {"temperature": 0} else f"s{code:08x}"
+    text = json.dumps(setting, sort_keys=True)
+    code = zlib.crc32(text.encode())
+    return {"sampling": json.loads(text)}, "" if setting == {"temperature": 0} else f"s{code:08x}"
 
 
 def _axes(scenario: Any) -> list[list[tuple[dict[str, Any], str]]]:

@@ -171,7 +171,9 @@ class Target(Strict):
             self.model = str(locate(self.model, info))
         for fact in NUMERIC_FACTS:
             value = self.facts.get(fact)
-            if value is not None:
+            if str(value).lower() == "unknown":
+                self.facts[fact] = None
+            elif value is not None:
                 if not re.fullmatch(r"\d+(\.\d+)?", str(value)) or not float(value):
                     raise problem("must be a number above zero", "facts", fact)
                 self.facts[fact] = float(value) if isinstance(value, str) else value

@@ -44,10 +44,10 @@ class Remote:
 
     def _take(self, messages: list[Message]) -> None:
         for message in messages:
-            for row in message.sent:
-                self._recorder.sent(row)
-            for row in message.finished:
-                self._recorder.finished(row)
+            if message.sent:
+                self._recorder.sent(message.sent)
+            if message.finished:
+                self._recorder.finished(message.finished)
             if message.call and self._answer and not self._answer.done():
                 self._answer.set_result(message.value)
 

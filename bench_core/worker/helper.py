@@ -17,35 +17,28 @@ from bench_core.worker.pacing import Leg
 
 
 class Message(msgspec.Struct, omit_defaults=True):
-    """A call with its argument, or an answer. Rows ride along in either direction's one stream."""
+    """A call with its argument, the answer to one, or a row."""
 
     call: str | None = None
     value: Any = None
-    sent: list[Request] = []
-    finished: list[Request] = []
+    sent: Request | None = None
+    finished: Request | None = None
+
+
+def _tell(message: Message) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
+    sys.stdout.buffer.flush()
 
 
 class _Helper:
     def __init__(self) -> None:
         self.halted = asyncio.Event()
-        self._outgoing = Message()
 
     def sent(self, row: Request) -> None:
-        self._soon().sent.append(row)
+        _tell(Message(sent=row))
 
     def finished(self, row: Request) -> None:
-        self._soon().finished.append(row)
-
-    def _soon(self) -> Message:
-        if not (self._outgoing.sent or self._outgoing.finished):
-            asyncio.get_running_loop().call_soon(self._flush)
-        return self._outgoing
-
-    def _flush(self, call: str | None = None, value: Any = None) -> None:
-        message, self._outgoing = self._outgoing, Message()
-        message.call, message.value = call, value
-        sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
-        sys.stdout.buffer.flush()
+        _tell(Message(finished=row))
 
     async def obey(self, message: Message) -> None:
         result: Any = None
@@ -62,7 +55,7 @@ class _Helper:
             await self._driver.go(message.value)
         else:
             result = await self._driver.finish()
-        self._flush(message.call, result)
+        _tell(Message(message.call, result))
 
 
 async def main() -> None:

@@ -34,7 +34,6 @@ class Recorder:
         self._part, self._budget = part, budget
         self._journals = [Journal(part / f"{kind}-{attempt:04}.jsonl") for kind in ("sent", "rows")]
         self._waiting: tuple[list[Request], list[Request]] = ([], [])
-        self._flushing = False
         self.tokens, self.cost = tokens, cost
         self.halted = asyncio.Event()
         self.why: str | None = None  # budget, failing or disk
@@ -62,14 +61,14 @@ class Recorder:
     def sent(self, row: Request) -> None:
         asked = (row.input_tokens_asked or 0, row.output_tokens_asked or 0)
         self._charge(*asked, asked)
-        self._queue(0, row)
+        self._write(0, row)
         self._in_flight += 1
 
     def finished(self, row: Request) -> None:
         asked = (row.input_tokens_asked or 0, row.output_tokens_asked or 0)
         used = billed(row.status, (row.input_tokens, row.output_tokens), asked)
         self._charge(used[0] - asked[0], used[1] - asked[1], (max(used[0], asked[0]), asked[1]))
-        self._queue(1, row)
+        self._write(1, row)
         self._in_flight -= 1
         if row.phase != "probe" and row.status not in UNJUDGED:
             self.measured += row.phase == "measured"
@@ -101,14 +100,12 @@ class Recorder:
         if tokens > (self._budget.tokens or math.inf) or cost > (self._budget.cost or math.inf):
             self.halt("budget")
 
-    def _queue(self, journal: int, row: Request) -> None:
+    def _write(self, journal: int, row: Request) -> None:
+        """At once: a stream sends again only when its last row is with the OS, so no kill can lose a finished one."""
         self._waiting[journal].append(row)
-        if not self._flushing:  # one write for each turn of the loop, after the sends of that turn
-            self._flushing = True
-            asyncio.get_running_loop().call_soon(self.flush)
+        self.flush()
 
     def flush(self) -> None:
-        self._flushing = False
         for journal, rows in zip(self._journals, self._waiting, strict=True):
             try:
                 if rows:

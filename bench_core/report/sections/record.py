@@ -127,10 +127,8 @@ def _scenario_words(scenario: Scenario, points: list[Figures]) -> str:
         "quality": "each item was asked once, with no prefix, and graded by a program",
     }[scenario.notebook].format(**value)
     own = ", on the study's own prompts" if value.get("prompts") else ""
-    return (
-        f"In {scenario.name}, "
-        f"{words}{own}{', through the OpenAI SDK' * (scenario.client == 'openai')}{' (cut short at some points)' * short}."
-    )
+    sdk = ", through the OpenAI SDK" if scenario.client == "openai" else ""
+    return f"In {scenario.name}, {words}{own}{sdk}{' (cut short at some points)' * short}."
 
 
 def _run_words(run: Run) -> str:
@@ -138,7 +136,7 @@ def _run_words(run: Run) -> str:
     if manifest.origin != "benchbook":
         return (
             f"Measured by {manifest.origin} on {manifest.started[:10]}, and recomputed by benchbook's method "
-            f"{manifest.method}."
+            f"{manifest.method} from that tool's own times and token counts; its latency ends at the last chunk."
         )
     measured = grouped((point for point in run.points if point["requests_ok"]), lambda point: point["scenario"])
     region = f", in {run.study.client_region}" if run.study.client_region else ""
