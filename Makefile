@@ -29,4 +29,5 @@ else
 	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.venv" --file environment.yml
 endif
 	.venv/bin/python -m pip install --quiet --no-deps --editable .
+	.venv/bin/python -m compileall -q bench_core
 	touch $@

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         logging.getLogger("bench_core").addHandler(logging.StreamHandler())
         logging.getLogger("bench_core").propagate = False
+        # Beside JupyterLab, jsonschema spends over a second on building this grammar, which no notebook needs.
+        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
         try:
             ctx.exit(super().invoke(ctx) or 0)
         except KeyboardInterrupt:
