@@ -16,7 +16,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
-    return [block for page in PAGES for block in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)]
+    return [
+        block for page in PAGES for block in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+    ]
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +44,9 @@ def test_documented_commands_run(serve, monkeypatch):
                 if words[0] == "cd":
                     inside.chdir(words[1])
                 elif words[0] == "benchbook":
-                    assert (command(*words[1:])[0] if words[1] in ("report", "import") else invoke(*words[1:]).exit_code) == 0, words
+                    assert (
+                        command(*words[1:])[0] if words[1] in ("report", "import") else invoke(*words[1:]).exit_code
+                    ) == 0, words
     assert len(results) == 3 and all(point["requests_ok"] for runs in results for point in runs.entries)
 
 
@@ -59,9 +63,19 @@ def test_documented_studies_are_valid():
 
 def test_every_key_finding_and_link_is_there():
     manual = "".join(page.read_text() for page in PAGES)
-    models = [*scenarios.SCENARIOS.values(), scenarios.Limits, targets.Target, targets.LlamaSettings, targets.Reference, targets.Price, model.ReportSettings, model.Thresholds]
+    models = [
+        *scenarios.SCENARIOS.values(),
+        scenarios.Limits,
+        targets.Target,
+        targets.LlamaSettings,
+        targets.Reference,
+        targets.Price,
+        model.ReportSettings,
+        model.Thresholds,
+    ]
     keys = {name for kind in models for name in kind.model_fields} - {"source", "parameters"}
-    found = set(re.findall(r'"(\w+)",\s+(?:"note"|"caveat"|"invalid"|_severity)', (ROOT / "bench_core/analysis/checks.py").read_text()))
+    checks = "".join(path.read_text() for path in ROOT.glob("bench_core/analysis/checks/*.py"))
+    found = set(re.findall(r'"(\w+)",\s+(?:"note"|"caveat"|"invalid"|severity_if)', checks))
     assert (len(found) > 25, [name for name in keys | found if f"`{name}" not in manual]) == (True, [])
     links = [page.parent / link for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
     assert [link for link in links if not link.exists()] == []
@@ -71,5 +85,9 @@ def test_the_wheel_holds_the_notebooks_and_params_and_nothing_stray(monkeypatch,
     monkeypatch.chdir(ROOT)
     names = set(zipfile.ZipFile(tmp_path / build_wheel(str(tmp_path))).namelist())
     shipped = [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("params/*/*.yaml")]
-    assert {name for name in names if "/bundled/" in name} == {f"bench_core/bundled/{path.relative_to(ROOT)}" for path in shipped}
-    assert "bench_core/report/page.html.j2" in names and all(name.startswith(("bench_core/", "benchbook-")) for name in names)
+    assert {name for name in names if "/bundled/" in name} == {
+        f"bench_core/bundled/{path.relative_to(ROOT)}" for path in shipped
+    }
+    assert "bench_core/report/page.html.j2" in names and all(
+        name.startswith(("bench_core/", "benchbook-")) for name in names
+    )

@@ -11,8 +11,8 @@ from bench_core.study.targets import Target
 
 IN_PROCESS = "llama-cpp-python"
 HOW_TO_INSTALL = (
-    "Install llama-server (conda-forge's llama.cpp has it), or for the in-process engine run "
-    "`pip install '.[local]'` in benchbook's folder"
+    "Install llama-server (conda-forge's llama.cpp has it), or for the in-process engine run `pip install "
+    "'.[local]'` in benchbook's folder"
 )
 
 

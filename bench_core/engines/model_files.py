@@ -105,8 +105,8 @@ def require_disk(sources: list[Source]) -> None:
         need = needs[existing.stat().st_dev] = needs.get(existing.stat().st_dev, 0) + size
         if need > (free := shutil.disk_usage(existing).free):
             raise BadInput(
-                f"the models need {need / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free. "
-                "Free some, or point HF_HOME and BENCHBOOK_CACHE at a larger disk."
+                f"the models need {need / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free. Free some, or point "
+                "HF_HOME and BENCHBOOK_CACHE at a larger disk."
             )
 
 

@@ -66,8 +66,8 @@ def read_rows(path: Path, limit: int, is_header: IsHeader, wanted: str) -> Rows:
     for line, cells in lines[start + 1 :]:
         if any(str(cell).strip() for cell in cells[len(header) :]):
             raise BadInput(
-                f"{path.name}:{line}: more cells than the header's {len(header)}. "
-                "Put quotes around a value that holds the separator."
+                f"{path.name}:{line}: more cells than the header's {len(header)}. Put quotes around a value that "
+                "holds the separator."
             )
         cells = (cells + [""] * len(header))[: len(header)]
         if [str(cell).strip() for cell in cells] != header:

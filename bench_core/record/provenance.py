@@ -19,8 +19,8 @@ _SIDES = {
     "analysing": ("analysis", "report", "metrics.py", "record"),
 }
 _PACKAGES = (
-    "benchbook httptools huggingface-hub ipykernel llama-cpp-python matplotlib msgspec nbconvert numpy "
-    "nvidia-ml-py openai pandas papermill pyarrow pydantic ray scipy seaborn tokenizers uvloop"
+    "benchbook httptools huggingface-hub ipykernel llama-cpp-python matplotlib msgspec nbconvert numpy nvidia-ml-py "
+    "openai pandas papermill pyarrow pydantic ray scipy seaborn tokenizers uvloop"
 )
 _VECTOR_FEATURES = ("avx", "avx2", "fma", "f16c", "avx512f", "avx512_vnni", "amx_int8", "asimd", "asimddp", "sve")
 
@@ -40,7 +40,7 @@ def code_hashes() -> dict[str, str]:
     for side, names in _SIDES.items():
         digest = hashlib.sha256()
         for name in names:
-            for file in sorted((_PACKAGE / name).glob("*.py")) or [_PACKAGE / name]:
+            for file in sorted((_PACKAGE / name).rglob("*.py")) or [_PACKAGE / name]:
                 digest.update(file.read_bytes().replace(b"\r\n", b"\n"))
         hashes[side] = digest.hexdigest()
     return hashes

@@ -106,8 +106,8 @@ QUANTITIES = {
     "drift": Quantity(
         "Trend over the run",
         "share",
-        "Trend: Theil–Sen slope of throughput over the time windows; it counts as drift only where the verdict "
-        "says so.",
+        "Trend: Theil–Sen slope of throughput over the time windows; it counts as drift only where the verdict says "
+        "so.",
     ),
     "drift_verdict": Quantity("Drift"),
     "thermal_verdict": Quantity("Temperature"),

@@ -85,9 +85,8 @@ class Draft:
             if limit and needed > limit:
                 raise BadInput(
                     f"{self.loaded.place(point.scenario)}{point.scenario} needs {needed:,} tokens of context, and "
-                    f"{target.name} "
-                    f"has {limit:,.0f} ({source}). Lower input_tokens or output_tokens, or limit the scenario with "
-                    "`targets`."
+                    f"{target.name} has {limit:,.0f} ({source}). Lower input_tokens or output_tokens, or limit the "
+                    "scenario with `targets`."
                 )
 
 

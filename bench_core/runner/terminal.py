@@ -41,10 +41,9 @@ def say(text: str, error: bool = False) -> None:
 def show_table(headers: list[str], rows: list[list[str]], numeric: list[bool]) -> None:
     """Units go on a second line, and no cell is ever cut."""
     names, _, units = zip(*(header.partition(" (") for header in headers), strict=True)
-    grid = [list(names), [f"({unit}" if unit else "" for unit in units], *rows]
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    grid.insert(2, ["─" * width for width in widths])
-    for row in grid:
+    head = [list(names)] + [[f"({unit}" if unit else "" for unit in units]] * any(units)
+    widths = [max(map(len, column)) for column in zip(*head, *rows, strict=True)]
+    for row in [*head, ["─" * width for width in widths], *rows]:
         say(
             "  ".join(
                 t.rjust(w) if right else t.ljust(w) for t, w, right in zip(row, widths, numeric, strict=True)

@@ -116,8 +116,9 @@ def _puzzle(rng: random.Random) -> Item:
         rng.randrange(3, 12),
     )
     return ask(
-        f"A shop gets {crates} crates with {each} parts in each, and sells {sold} parts. It puts the rest on {shelves} "
-        "shelves, as evenly as it can. How many parts are on the fullest shelf? Think it through, then give the number."
+        f"A shop gets {crates} crates with {each} parts in each, and sells {sold} parts. It puts the rest on "
+        f"{shelves} shelves, as evenly as it can. How many parts are on the fullest shelf? Think it through, then "
+        "give the number."
     )
 
 

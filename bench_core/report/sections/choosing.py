@@ -43,8 +43,7 @@ def streams(runs: Runs) -> Parts:
     )
     note = (
         "Each load against the target's lightest. Efficiency: the gain ÷ the growth in streams. Queueing is taken to "
-        "start "
-        f"at the first load whose median TTFT is over {deployments.QUEUEING_FACTOR} times that of the lightest."
+        f"start at the first load whose median TTFT is over {deployments.QUEUEING_FACTOR} times that of the lightest."
     )
     marked = [row | {"queueing": "starts here" if row["queueing_starts"] else None} for row in shown(rows)]
     yield build("stream-scaling", "Scaling with streams", marked, columns | {"queueing": None}, note)
@@ -161,8 +160,7 @@ def use_cases(runs: Runs) -> Parts:
         )
         note = (
             f"Limits are judged at p{rank}, at the lightest measured load that is at least the one needed. A target "
-            "with "
-            "no such load, or with no `context` fact where one is needed, is not checked; nor is one that was "
+            "with no such load, or with no `context` fact where one is needed, is not checked; nor is one that was "
             "skipped or invalid."
         )
         yield build(

@@ -33,8 +33,7 @@ _NAMES = {
 def _verdict_words(runs: Runs) -> str:
     return (
         "Brackets hold the 95% interval (Welch on the logs of repeats). Tie: it lies within "
-        f"{runs.settings.margin:.0%}. "
-        "Better or worse: it excludes 1."
+        f"{runs.settings.margin:.0%}. Better or worse: it excludes 1."
     )
 
 

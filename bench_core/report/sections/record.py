@@ -142,10 +142,9 @@ def _run_words(run: Run) -> str:
     region = f", in {run.study.client_region}" if run.study.client_region else ""
     return (
         f"Measured on {manifest.started[:10]} with benchbook {where['packages'].get('benchbook', '')} (method "
-        f"{manifest.method}, run "
-        f"{manifest.id}, seed {run.study.seed}, plan {manifest.plan_sha256[:12]}) from {where['cpu']['cores']} "
-        "cores of "
-        f"{where['cpu']['model']} with {where['memory_bytes'] / 2**30:.0f} GiB, on {where['os']}{region}. "
+        f"{manifest.method}, run {manifest.id}, seed {run.study.seed}, plan {manifest.plan_sha256[:12]}) from "
+        f"{where['cpu']['cores']} cores of {where['cpu']['model']} with {where['memory_bytes'] / 2**30:.0f} GiB, on "
+        f"{where['os']}{region}. "
         + " ".join(_scenario_words(run.study.scenario(name), points) for name, points in measured.items())
     )
 
@@ -154,10 +153,8 @@ def methods(runs: Runs) -> Parts:
     bases = dict.fromkeys(point["throughput_basis"] for point in runs.entries if point["requests_ok"])
     general = (
         "Times run from the write on an open connection: to the first token for TTFT, and to the finish reason for "
-        "latency. "
-        "Failed requests were not retried, and are counted apart from the times. Unless a finding says otherwise, "
-        "token counts are "
-        "the server's own, and input lengths include the chat template. "
+        "latency. Failed requests were not retried, and are counted apart from the times. Unless a finding says "
+        "otherwise, token counts are the server's own, and input lengths include the chat template. "
     )
     general *= any(run.manifest.origin == "benchbook" for run in runs.sources)
     throughput = f"Throughput is {'; or '.join(BASES[basis] for basis in bases)}. " if bases else ""

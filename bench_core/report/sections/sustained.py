@@ -88,10 +88,9 @@ def sustained(runs: Runs) -> Parts:
     )
     note = (
         f"{fixed_words(points)} Each result holds for its own point only. Temperature is stable, by criteria pinned "
-        "beforehand, if it "
-        f"stays at or under {limits.thermal_max_c:g} °C, rises at most {limits.thermal_rise_c:g} °C from the third "
-        "quarter "
-        f"to the fourth, and slows the clocks in at most {limits.thermal_throttled:.0%} of samples."
+        f"beforehand, if it stays at or under {limits.thermal_max_c:g} °C, rises at most {limits.thermal_rise_c:g} °C "
+        f"from the third quarter to the fourth, and slows the clocks in at most {limits.thermal_throttled:.0%} of "
+        "samples."
     )
     # A trend of a few seconds that is not even real says nothing of an hour.
     brief = [point.get("drift_verdict") == "steady" and point["duration_s"] < 600 for point in points]

@@ -162,8 +162,7 @@ def reasoning(runs: Runs) -> Parts:
         )
         note = (
             "Billed = visible + hidden; reasoning may be either, and is estimated from the chunks where the server "
-            "does not count it. "
-            "Whether the limit covers reasoning is known only where a reply reached it."
+            "does not count it. Whether the limit covers reasoning is known only where a reply reached it."
         )
         yield Heading("What does reasoning cost?")
         yield build("reasoning", "Tokens, time and cost of an answer", shown(points), columns, note)
