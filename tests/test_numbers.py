@@ -170,3 +170,10 @@ def test_a_server_that_slows_by_a_tenth_is_caught(shape):
     assert point.get("step_at_s") == (pytest.approx(2000, abs=60) if shape == "step" else None)
     if shape == "ramp":
         assert point["drift_per_hour"] == pytest.approx(-0.09, abs=0.015)
+
+
+@pytest.mark.parametrize("status", ["unfinished", "empty"])
+def test_streams_cut_after_or_before_their_first_token_name_the_likely_cause(status):
+    rows = [row(0, 1), *({"sent_s": n, "ended_s": 0.1, "status": status, "error": "cut"} for n in range(3))]
+    found = only(recorded(study(reference(), closed()), lambda _: rows))["findings"]
+    assert "--interrupt_requests false" in next(item["message"] for item in found if item["code"] == "errors")

@@ -5,11 +5,15 @@ from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.speed import Figures
 from bench_core.study.scenarios import Capacity
 
+_CUT_SHORT = (
+    "The server cut streams short. llama-cpp-python's server does so whenever another request waits: start it with "
+    "--interrupt_requests false, or use one stream."
+)
 _REMEDIES = {
     "rate_limited": "The provider limits the rate, so this measures your quota and not its compute. Lower the load.",
     "timeout": "The server is overloaded or stuck. Lower the load, or raise `timeout`.",
-    "unfinished": "The server cut streams short. llama-cpp-python's server does so whenever another request waits: "
-    "start it with --interrupt_requests false, or use one stream.",
+    "unfinished": _CUT_SHORT,
+    "empty": f"{_CUT_SHORT} A model that ends its reply at once looks the same.",
     "connect_error": "The server is down or takes no more connections. Check it, and its open-file limit.",
 }
 
