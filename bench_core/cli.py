@@ -1,5 +1,7 @@
 """The `benchbook` command: parse, call, print. Each command imports what it needs, so that --help is instant."""
 
+import atexit
+import gc
 import json
 import logging
 import sys
@@ -24,6 +26,7 @@ class Commands(click.Group):
         logging.getLogger("bench_core").propagate = False
         # Beside JupyterLab, jsonschema spends over a second on building this grammar, which no notebook needs.
         sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+        atexit.register(gc.freeze)  # as the kernels do: see runner/notebooks.py
         try:
             ctx.exit(super().invoke(ctx) or 0)
         except KeyboardInterrupt:
@@ -201,9 +204,10 @@ def import_(file: Path, out: Path, name: str | None) -> int:
     from bench_core.record.importers import import_run
     from bench_core.runner import lifecycle, publishing
 
-    manifest = import_run(file, out.absolute(), name)
-    with lifecycle.alive(out.absolute(), manifest):
-        return publishing.finish(out.absolute(), manifest)
+    run = out.absolute()
+    manifest = import_run(file, run, name)
+    with lifecycle.alive(run, manifest), publishing.report_kernel([run], run, {}) as start_report:
+        return publishing.finish(run, manifest, start_report)
 
 
 @main.command()

@@ -72,8 +72,12 @@ def _finish(run, manifest):
 def measure(data, out=None, tick=lambda: None):
     """The real worker and the real record, without the notebooks."""
     run, manifest = pinning.pin(drafted(data) if isinstance(data, dict) else data, Path(out or f"run{next(_numbers)}"))
+    return measure_parts(run, manifest, lifecycle.parts_of(manifest), tick)
+
+
+def measure_parts(run, manifest, parts, tick=lambda: None):
     with lifecycle.alive(run, manifest):
-        for part in lifecycle.parts_of(manifest):
+        for part in parts:
             measure_part(run, manifest, *part, tick=tick)
         return _finish(run, manifest)
 

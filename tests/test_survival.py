@@ -21,6 +21,7 @@ from support import (
     invoke,
     left_behind,
     measure,
+    measure_parts,
     measured,
     only,
     reference,
@@ -33,6 +34,7 @@ from support import (
 import bench_core
 from bench_core.record import folder, journal, store
 from bench_core.record.schema import Block
+from bench_core.runner import conduct
 
 # The real worker and record, in a process that starts quickly because it loads no analysis.
 BARE = """
@@ -56,9 +58,9 @@ def held_at(serve, number):
     return serve(lambda call: call.server.over.wait() if call.number == number else call.reply())
 
 
-def kill(pattern):
-    (process,) = [p for p in psutil.Process().children(recursive=True) if pattern(p.cmdline())][:1]
-    process.kill()
+def kill(pattern, in_folder=""):
+    found = psutil.Process().children(recursive=True)
+    next(p for p in found if pattern(p.cmdline()) and p.cwd().endswith(in_folder)).kill()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
@@ -86,10 +88,11 @@ def test_case_36_a_stop_during_point_three_then_resume(serve, number):
     assert ((runs.requests.phase == "superseded").sum(), invoke("verify", "run").exit_code) == (3, 0)
 
 
-def test_case_36_a_closed_terminal_does_not_stop_the_run(serve):
+def test_case_36_a_closed_terminal_or_a_lost_idle_kernel_does_not_stop_the_run(serve):
     def script(call):
         if call.number == 2:
             os.close(ours)
+            kill(lambda words: "ipykernel_launcher" in words, in_folder="run")  # the report's, while it waits
             process.send_signal(signal.SIGHUP)
         call.reply()
 
@@ -165,12 +168,12 @@ def test_twenty_kills_at_random_moments_lose_nothing(serve):
         assert manifest.status in ("interrupted", "failed")
 
 
-def test_a_sustained_run_is_measured_anew_and_never_joined(serve):
+def test_a_sustained_run_is_measured_anew_and_never_joined(serve, monkeypatch):
     server = held_at(serve, 5)
     scenario = {"notebook": "sustained", "concurrency": 1, "duration": "1s", "output_tokens": 8}
     measure(study(server.url, scenario), "run", lambda: len(server.calls) == 5 and Path("run", folder.STOP).touch())
-    assert command("run", "--resume", "run")[0] == 0
-    runs = bench_core.load_runs("run")
+    monkeypatch.setattr(conduct, "_conduct", lambda run, manifest, plan, parts: measure_parts(run, manifest, parts))
+    runs = conduct.resume(Path("run"))
     assert (set(measured(runs).attempt), codes(only(runs))["measured_again"], only(runs)["duration_s"] >= 1) == (
         {2},
         "note",

@@ -100,13 +100,13 @@ class Drift(NamedTuple):
 
 def drift(windows: Sequence[float], practical: float) -> Drift | None:
     """Kendall's test with Theil–Sen's slope, and a test for one step. A change must be significant and sizeable."""
-    from scipy import stats
-
     values, at = np.array(windows, float), np.arange(len(windows)) + 0.5
     if len(values) < MIN_WINDOWS or np.median(values) <= 0:
         return None
     if np.ptp(values) == 0:
         return Drift(0.0, None, False)
+    from scipy import stats
+
     slope, start = stats.theilslopes(values, at, method="joint")[:2]
     trend = float(slope * len(values) / (start if start > 0 else np.median(values)))
     # Neighbouring windows are still a little alike, and there are two tests, so each gets a tenth of the risk.

@@ -53,7 +53,11 @@ def resume(run: Path) -> int:
 
 def _conduct(run: Path, manifest: Manifest, plan: Draft, parts: list[tuple[str, str]]) -> int:
     say(f"Run folder: {terminal.shown(run)}", error=True)
-    with lifecycle.alive(run, manifest), _stoppable(run, manifest) as was_stopped:
+    with (
+        lifecycle.alive(run, manifest),
+        _stoppable(run, manifest) as was_stopped,
+        publishing.report_kernel([run], run, {}) as start_report,
+    ):
         problems = []
         with terminal.progress_display() as show:
             for family, scenario in parts:
@@ -61,7 +65,7 @@ def _conduct(run: Path, manifest: Manifest, plan: Draft, parts: list[tuple[str, 
                     work = _measuring(run, manifest, plan, family, scenario)
                     problems.append(_in_thread(work, lambda: show(progress.read(run, plan.study, plan.points))))
         lifecycle.conclude(run, manifest, next(filter(None, problems), None))
-        status = publishing.finish(run, manifest)
+        status = publishing.finish(run, manifest, start_report)
     if manifest.status != "complete":
         say(
             f"Status {manifest.status}: {manifest.reason}. To go on: benchbook run --resume {terminal.shown(run)}",

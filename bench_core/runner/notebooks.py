@@ -1,19 +1,33 @@
 """Executes one notebook with papermill, in this environment's own kernel."""
 
+import asyncio
 import json
 import logging
 import os
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 from typing import Any
 
 from bench_core.engines.server import hidden_texts, scrub
 from bench_core.record.folder import write_atomic
 
+_KERNEL_FLAGS = [
+    "--InteractiveShellApp.ignore_cwd=True",  # the kernel works in a run folder, and must import nothing from it
+    # A process that is leaving need not search its libraries for garbage, which takes most of a second.
+    "--InteractiveShellApp.exec_lines=__import__('atexit').register(__import__('gc').freeze)",
+    "--InteractiveShellApp.exec_lines=__import__('bench_core.report.page')",
+]
 
-def execute(source: Path, output: Path, parameters: dict[str, Any], env: dict[str, str]) -> str | None:
-    """Runs `source` in the folder of `output`, which is written on failure too. Returns what went wrong."""
+
+def execute(
+    source: Path, output: Path, parameters: dict[str, Any], env: dict[str, str], go: threading.Event | None = None
+) -> str | None:
+    """Runs `source` in the folder of `output`, which is written on failure too. Returns what went wrong.
+
+    With `go`, the kernel starts and loads its libraries now, and the first cell waits for that event.
+    """
     import papermill
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
@@ -26,14 +40,17 @@ def execute(source: Path, output: Path, parameters: dict[str, Any], env: dict[st
             super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
 
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-            # The kernel works in a run folder, and must import nothing from it.
-            options["extra_arguments"] = [*options.get("extra_arguments", []), "--InteractiveShellApp.ignore_cwd=True"]
+            options["extra_arguments"] = [*options.get("extra_arguments", []), *_KERNEL_FLAGS]
             options |= {
                 "env": inherited | env | {"PYTHONSAFEPATH": "1"},
                 "stdout": subprocess.DEVNULL,
                 "stderr": subprocess.DEVNULL,
             }
             await super().start_kernel(**options | {"cwd": str(output.parent)})
+            if go:
+                await asyncio.to_thread(go.wait)
+                if not await self.is_alive():  # it may have waited for hours
+                    await self.restart_kernel(now=True)
 
     for name in ("papermill", "traitlets"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -48,6 +65,7 @@ def execute(source: Path, output: Path, parameters: dict[str, Any], env: dict[st
                 parameters,
                 kernel_name="python3",
                 progress_bar=False,
+                start_timeout=600,  # it includes loading the libraries, perhaps from a slow disk
                 request_save_on_cell_execute=False,
                 kernel_manager_class=OwnKernel,
             )

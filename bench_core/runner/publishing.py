@@ -1,10 +1,13 @@
 """From finished rows to the summary, the pages and the printed table."""
 
+import contextlib
 import gc
 import importlib
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +19,42 @@ from bench_core.runner.terminal import say
 from bench_core.study import loader
 
 _MAX_FINDINGS_SAID = 12
+StartReport = Callable[[], Future[str | None]]
 
 
 def preload() -> None:
-    """Imports what publishing needs. It is called while the first kernel starts, when a core is idle."""
-    for module in ("bench_core.report.parts", "bench_core.report.render"):
-        importlib.import_module(module)
+    """Imports what the printed table needs. It is called while the first kernel starts, before any measuring."""
+    importlib.import_module("bench_core.report.parts")
 
 
-def finish(run: Path, manifest: Manifest) -> int:
+@contextlib.contextmanager
+def report_kernel(paths: list[Path], out: Path, settings: dict[str, Any]) -> Iterator[StartReport]:
+    """Starts the report's kernel now. What it yields lets the notebook run, as leaving the block does.
+
+    Started beside the first scenario's kernel, which loads the same libraries, it is idle before the first request.
+    """
+    parameters = settings | {"run": [os.path.relpath(path.resolve(), out.resolve()) for path in paths], "out": "."}
+    source, go = pinning.notebook_of(None, avoid=tuple(paths)), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        executing = pool.submit(notebooks.execute, source, out / "report.ipynb", parameters, {}, go)
+
+        def start() -> Future[str | None]:
+            go.set()
+            return executing
+
+        try:
+            yield start
+        finally:
+            go.set()
+
+
+def finish(run: Path, manifest: Manifest, start_report: StartReport) -> int:
     """Writes the summary, the pages and the hashes. Returns the exit status."""
     for stale in ("tables", "figures"):
         shutil.rmtree(run / stale, ignore_errors=True)
-    pages = [(part, run / folder.part_name(*part)) for part in lifecycle.parts_of(manifest)]
     try:
-        status = _publish([run], run, {}, {f"{family} × {scenario}": path for (family, scenario), path in pages})
+        title, status = _summarize([run], run, {})
+        _write_pages(title, run, start_report, lifecycle.parts_of(manifest))
     except Explained as error:
         manifest.status, manifest.reason = "failed", manifest.reason or str(error)
         status = 1
@@ -50,11 +74,14 @@ def report(paths: list[Path], overrides: list[str], out: Path | None) -> int:
         )
     folder.require_empty(out)
     changed = {key: value for key, value in settings.items() if value is not None}
-    status = _publish(paths, out, changed, {})
+    title, status = _summarize(paths, out, changed)
+    with report_kernel(paths, out, changed) as start_report:
+        _write_pages(title, out, start_report, [])
     return 1 if any(manifest.status != "complete" for manifest in manifests.values()) else status
 
 
-def _publish(paths: list[Path], out: Path, settings: dict[str, Any], scenario_pages: dict[str, Path]) -> int:
+def _summarize(paths: list[Path], out: Path, settings: dict[str, Any]) -> tuple[str, int]:
+    """Writes the summary and prints the table. Returns the study's name and the exit status of its verdicts."""
     import pyarrow
 
     from bench_core.analysis.runs import load_runs
@@ -68,21 +95,23 @@ def _publish(paths: list[Path], out: Path, settings: dict[str, Any], scenario_pa
     del runs  # the report's kernel reads the rows again, and a long run's rows are large
     gc.collect()
     pyarrow.default_memory_pool().release_unused()
-    parameters = settings | {"run": [os.path.relpath(path.resolve(), out.resolve()) for path in paths], "out": "."}
-    source = pinning.notebook_of(None, avoid=tuple(paths))
-    with ThreadPoolExecutor(1) as pool:
-        executing = pool.submit(notebooks.execute, source, out / "report.ipynb", parameters, {})
-        from bench_core.report.render import render
+    return title, 1 if "skipped" in verdicts else 3 if "invalid" in verdicts else 0
 
-        for name, part in scenario_pages.items():
-            if (part / "notebook.ipynb").exists() and not (part / "notebook.html").exists():
-                render(part / "notebook.ipynb", part / "notebook.html", f"{title} · {name}")
+
+def _write_pages(title: str, out: Path, start_report: StartReport, parts: list[tuple[str, str]]) -> None:
+    executing = start_report()
+    from bench_core.report.render import render
+
+    for family, scenario in parts:
+        part = out / folder.part_name(family, scenario)
+        if (part / "notebook.ipynb").exists() and not (part / "notebook.html").exists():
+            render(part / "notebook.ipynb", part / "notebook.html", f"{title} · {family} × {scenario}")
+    problem = executing.result()
     if (out / "report.ipynb").exists():
         render(out / "report.ipynb", out / "index.html", title)
-    if problem := executing.result():
+    if problem:
         raise Explained(problem)
     say(f"Report: {terminal.shown(out / 'index.html')}")
-    return 1 if "skipped" in verdicts else 3 if "invalid" in verdicts else 0
 
 
 def _findings(points: list[dict[str, Any]]) -> list[str]:
