@@ -13,7 +13,7 @@ test: $(STAMP)
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
-	.venv/bin/pytest -q -n 4 --dist worksteal
+	.venv/bin/pytest -q -n 3 --dist worksteal
 
 lab: $(STAMP)
 	.venv/bin/jupyter lab notebooks

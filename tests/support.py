@@ -61,7 +61,7 @@ def drafted(data):
     return draft(loader.build_study(yaml_file.parse(json.dumps(data), "study.yaml", Path.cwd())))
 
 
-def _finish(run, manifest):
+def finish(run, manifest):
     lifecycle.conclude(run, manifest)
     runs = bench_core.load_runs(run)
     folder.write_json(run / folder.SUMMARY, runs.summary)
@@ -79,7 +79,7 @@ def measure_parts(run, manifest, parts, tick=lambda: None):
     with lifecycle.alive(run, manifest):
         for part in parts:
             measure_part(run, manifest, *part, tick=tick)
-        return _finish(run, manifest)
+        return finish(run, manifest)
 
 
 def row(sent, latency, tokens=8, ttft=None, **fields):
@@ -130,7 +130,7 @@ def recorded(data, rows_of, samples=(), out=None, **start):
             )
         for part in lifecycle.parts_of(manifest):
             store.seal(run / folder.part_name(*part))
-        return _finish(run, manifest)
+        return finish(run, manifest)
 
 
 def only(runs):

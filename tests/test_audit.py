@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 import xlsxwriter
-from support import DATA, command, invoke, write
+from support import DATA, finish, invoke, only, write
 
 import bench_core
 from bench_core.errors import BadInput
 from bench_core.record.importers import import_run
+from bench_core.report.parts import main_table
 from bench_core.runner import lifecycle
 
 
@@ -82,15 +83,12 @@ def test_what_a_table_omits_or_names_oddly_can_be_given():
 
 
 def test_an_aiperf_export_gives_aiperf_s_own_medians():
-    assert command("import", DATA / "aiperf.jsonl", "--out", "run")[0] == 0
-    point, theirs = (
-        json.loads(Path("run/summary.json").read_text())["points"][0],
-        json.loads((DATA / "aiperf-medians.json").read_text()),
-    )
+    runs = finish(Path("run"), import_run(DATA / "aiperf.jsonl", Path("run"), None))
+    point, theirs = only(runs), json.loads((DATA / "aiperf-medians.json").read_text())
     assert [point[f"{name}_p50_s"] * 1000 for name in ("ttft", "latency", "tpot")] == pytest.approx(
         list(theirs.values())
     )
-    assert "Measured by AIPerf" in Path("run/tables/results.md").read_text()
+    assert "Measured by AIPerf" in main_table(runs).caption
     assert invoke("verify", "run").exit_code == 0
 
 

@@ -28,6 +28,7 @@ from bench_core.errors import BadInput
 from bench_core.record import folder
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+SMALL = {"output_tokens": 8, "requests": 2, "repeats": 2}
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -46,7 +47,7 @@ def test_a_notebook_is_short_clean_and_has_literal_parameters(path):
     assert path.stem == "report" or "smollm2/" in repr(bench_core.plan(path.stem, parameters))
 
 
-def test_case_39_every_scenario_end_to_end_and_the_folder_stands_alone(monkeypatch):
+def test_case_39_a_study_runs_end_to_end_and_the_folder_stands_alone(monkeypatch):
     spec = Path("jupyter/kernels/python3")  # a kernel of the user's, and a backend, that must not win
     spec.mkdir(parents=True)
     write(
@@ -54,19 +55,8 @@ def test_case_39_every_scenario_end_to_end_and_the_folder_stands_alone(monkeypat
     )
     monkeypatch.setenv("JUPYTER_PATH", str(Path("jupyter").absolute()))
     monkeypatch.setenv("MPLBACKEND", "Agg")
-    small = {"output_tokens": 8, "requests": 2, "repeats": 2}
-    scenarios = [
-        {"notebook": "sustained", "duration": "0.5s", "output_tokens": 8},
-        {"notebook": "prefix_cache"} | small,
-        {"notebook": "reasoning"} | small,
-    ]
-    scenarios += [
-        {"notebook": "capacity", "rate": [20, 40], "duration": "0.2s", "slo": {"ttft": "9s"}},
-        {"notebook": "quality", "tasks": "code", "items": 2},
-    ]
-    status, output = command(
-        "run", write(study(reference(reasoning_tokens=2), closed(**small), *scenarios)), "--out", "{run} 1"
-    )
+    data = study(reference(), closed(**SMALL), {"notebook": "quality", "tasks": "code", "items": 2})
+    status, output = command("run", write(data), "--out", "{run} 1")
     assert (status, left_behind()) == (0, []), output
     run = Path(shutil.move("{run} 1", "elsewhere"))
     pages = list(run.rglob("*.html"))
@@ -77,9 +67,31 @@ def test_case_39_every_scenario_end_to_end_and_the_folder_stands_alone(monkeypat
             r'<script|<link|src="(?!data:)|@import|url\(|Warning', re.sub(r"base64,[^\"]*", "", html)
         ), page
         assert all((page.parent / link).exists() for link in re.findall(r'href="([^#"]+)"', html))
-    assert (run / "index.html").read_text().count('/notebook.html"') == 6
+    assert (run / "index.html").read_text().count('/notebook.html"') == 2
     assert not any(place.encode() in everything_in(run) for place in (str(Path.cwd()), sys.prefix, str(ROOT)))
     assert (invoke("verify", run).exit_code, sorted(path.name for path in run.rglob(".*"))) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("notebook", "keys", "table"),
+    [
+        ("sustained", {"duration": "0.5s", "output_tokens": 8}, "Duration"),
+        ("prefix_cache", SMALL, "Cached"),
+        ("reasoning", SMALL, "Billed"),
+        ("capacity", {"rate": [20, 40], "duration": "0.2s", "slo": {"ttft": "9s"}}, "Goodput"),
+    ],
+)
+def test_the_other_notebooks_measure_and_show_their_results(notebook, keys, table, monkeypatch):
+    """Their cells run in this process, which spares a kernel each."""
+    shown, names = [], {}
+    monkeypatch.setattr("bench_core.report.page.display", lambda data, **_: shown.append(data))
+    cells = json.loads((ROOT / "notebooks" / f"{notebook}.ipynb").read_text())["cells"]
+    parameters, *rest = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    exec(parameters, names)
+    names |= keys | {"family": write({"targets": [reference(reasoning_tokens=2)]}, "mine.yaml")}
+    exec("\n".join(rest), names)
+    assert all(point["requests_ok"] for point in names["runs"].entries)
+    assert (table in str(shown), "image/png" in str(shown)) == (True, True)
 
 
 def test_plain_papermill_measures_and_given_a_run_only_analyses(serve):

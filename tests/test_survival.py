@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
 import pty
 import random
@@ -35,18 +36,19 @@ import bench_core
 from bench_core.record import folder, journal, store
 from bench_core.record.schema import Block
 from bench_core.runner import conduct
-
-# The real worker and record, in a process that starts quickly because it loads no analysis.
-BARE = """
-import sys
-from pathlib import Path
-from bench_core.runner import lifecycle, measuring, pinning, plan
+from bench_core.runner.plan import draft
 from bench_core.study.loader import load_study
-run, manifest = pinning.pin(plan.draft(load_study("study.yaml")), Path(sys.argv[1]))
-with lifecycle.alive(run, manifest):
-    measuring.measure_part(run, manifest, "f", "concurrency")
-    lifecycle.conclude(run, manifest)
-"""
+
+
+def bare_run(run):
+    """The real worker and record, without the notebooks."""
+    os.environ["TEST_MARK"] = os.getcwd()
+    measure(draft(load_study("study.yaml")), run)
+
+
+def resume_without_notebooks(monkeypatch):
+    monkeypatch.setattr(conduct, "_conduct", lambda run, manifest, plan, parts: measure_parts(run, manifest, parts))
+    return conduct.resume(Path("run"))
 
 
 def status(run="run"):
@@ -64,7 +66,7 @@ def kill(pattern, in_folder=""):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_case_36_a_stop_during_point_three_then_resume(serve, number):
+def test_case_36_a_stop_during_point_three_then_resume(serve, number, monkeypatch):
     server = held_at(serve, 11)
     process = start("run", write(study(server.url, closed(output_tokens=[8, 9, 10, 11]))), "--out", "run")
     wait_until(lambda: len(server.calls) == 11)
@@ -78,9 +80,10 @@ def test_case_36_a_stop_during_point_three_then_resume(serve, number):
     )
     assert sorted(point["requests_ok"] for point in bench_core.load_runs("run").entries) == [0, 2, 4, 4]
 
-    if number == signal.SIGTERM:  # it leaves the same folder as SIGINT does
-        return
-    assert command("run", "--resume", "run")[0] == 0
+    if number == signal.SIGKILL:
+        assert command("run", "--resume", "run")[0] == 0
+    else:
+        resume_without_notebooks(monkeypatch)
     runs = bench_core.load_runs("run")
     assert (status(), [point["requests_ok"] for point in runs.entries], len(server.calls)) == ("complete", [4] * 4, 19)
     assert measured(runs).head(8)[["request", "ttft_s"]].equals(before[["request", "ttft_s"]])
@@ -148,18 +151,22 @@ def test_a_file_that_cannot_grow_ends_the_run_honestly():
 
 def test_twenty_kills_at_random_moments_lose_nothing(serve):
     """Each of two streams sends only after its last row was handed to the record, so at most two can be unfinished."""
-    rng = random.Random(20)
+    rng, forks = random.Random(20), multiprocessing.get_context("forkserver")
+    forks.set_forkserver_preload(
+        ["pandas", "pytest", "bench_core.runner.measuring", "bench_core.runner.conduct", "bench_core.report.sections"]
+    )
     for attempt in range(20):
         server, run = serve(lambda call: (time.sleep(0.003), call.reply())), Path(f"run{attempt}")
         write(study(server.url, closed(concurrency=2, requests=6, repeats=5000)))
-        process, moment = start(run, program=("-c", BARE)), rng.randrange(1, 40)
+        process, moment = forks.Process(target=bare_run, args=[run]), rng.randrange(1, 40)
+        process.start()
         wait_until(lambda server=server, moment=moment: len(server.calls) >= moment)
         time.sleep(rng.uniform(0, 0.02))
         tree = [*psutil.Process(process.pid).children(recursive=True), psutil.Process(process.pid)]
         for victim in rng.choice([tree, tree[:1], tree[-1:]]):
             with contextlib.suppress(psutil.Error):
                 victim.kill()
-        process.communicate()
+        process.join()
         wait_until(lambda: not left_behind())
         rows = [row for row in store.read(run / "f-concurrency", "requests").to_pylist() if row["phase"] == "measured"]
         assert len(server.calls) - 2 <= sum(row["status"] == "ok" for row in rows) <= len(server.calls)
@@ -172,8 +179,7 @@ def test_a_sustained_run_is_measured_anew_and_never_joined(serve, monkeypatch):
     server = held_at(serve, 5)
     scenario = {"notebook": "sustained", "concurrency": 1, "duration": "1s", "output_tokens": 8}
     measure(study(server.url, scenario), "run", lambda: len(server.calls) == 5 and Path("run", folder.STOP).touch())
-    monkeypatch.setattr(conduct, "_conduct", lambda run, manifest, plan, parts: measure_parts(run, manifest, parts))
-    runs = conduct.resume(Path("run"))
+    runs = resume_without_notebooks(monkeypatch)
     assert (set(measured(runs).attempt), codes(only(runs))["measured_again"], only(runs)["duration_s"] >= 1) == (
         {2},
         "note",
