@@ -70,6 +70,11 @@ def test_the_grid_raises_four_questions_however_it_is_saved(form):
     assert all(figure in json.dumps(result["questions"]) for figure in ("31%", "2.77", "2.21", "2.44"))
 
 
+def test_a_row_of_totals_is_no_measurement():
+    status, result = audit(write((DATA / "published-rounds.csv").read_text() + "Total,,9,256,30,9,99,1045\n", "t.csv"))
+    assert (status, len(result["checked"]), result["unchecked"]) == (0, 12, [])
+
+
 def test_what_a_table_omits_or_names_oddly_can_be_given():
     path = write("Users,Wait,Speed\n4,2000,1024\n", "t.csv")
     assert invoke("audit", path).exit_code == 2

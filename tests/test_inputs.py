@@ -116,6 +116,12 @@ def test_an_unclear_time_is_refused(moment):
         traces.read_trace(saved([["time", "input_tokens", "output_tokens"], [moment, 1, 1]]))
 
 
+def test_a_mark_before_an_exponent_or_a_k_never_groups_thousands():
+    assert [numbers.read_figure(text, None, whole=True).value for text in ("1.313E+03", "1,313e3")] == [1313, 1313]
+    with pytest.raises(ValueError, match="ambiguous"):
+        numbers.read_figure("1.313k", None, whole=True)
+
+
 @given(st.integers(0, 10**9), st.integers(1, 4), st.sampled_from([(",", "."), (".", ","), (" ", ","), ("", ".")]))
 def test_numbers_read_in_any_notation(digits, places, marks):
     value = digits / 10**places

@@ -35,6 +35,7 @@ _SECONDS = {
     "min": 60.0,
     "minute": 60.0,
 }
+_SUMMARY_ROWS = ("total", "totals", "sum", "average", "mean")
 _COUNTS = ("output_tokens", "input_tokens", "concurrency", "gpus")
 
 
@@ -73,7 +74,11 @@ def read_published(path: Path, named: dict[str, str]) -> tuple[list[Row], dict[s
     if len(table.rows) > MAX_ROWS:
         raise BadInput(f"{path.name}: more than the limit of {MAX_ROWS:,} rows. Use a part of it.")
     columns = _columns(table, named)
-    table.rows = [(line, cells) for line, cells in table.rows if any(str(cells[at]).strip() for at in columns.values())]
+    table.rows = [
+        (line, cells)
+        for line, cells in table.rows
+        if any(str(cells[at]).strip() for at in columns.values()) and tabular.key_of(cells[0]) not in _SUMMARY_ROWS
+    ]
     naming = [at for at, name in enumerate(table.header) if at not in columns.values() and _is_label(table, at, name)]
     leading = sorted([*naming, *(at for role, at in columns.items() if role in _COUNTS)])
     for (_, above), (_, cells) in pairwise(table.rows):  # a merged cell is saved as blanks under its value

@@ -48,9 +48,9 @@ def read_figure(cell: Any, mark: str | None, whole: bool = False) -> Figure | No
     if not found:
         raise ValueError(f"'{text[:40]}' is not a number of zero or more")
     digits = _digits(text)
-    if not _EITHER.fullmatch(digits):
+    if found["power"] or not _EITHER.fullmatch(digits):
         mark = _own_mark(digits)
-    elif whole and mark is None:
+    elif whole and mark is None and not found["kilo"]:
         mark = "." if "," in digits else ","
     elif mark is None:
         raise ValueError(f"'{text}' is ambiguous: its mark may be for decimals or thousands. Write it without one")

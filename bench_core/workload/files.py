@@ -102,7 +102,8 @@ def _item(cell: Any) -> Item | None:
         role, content = fields.get("role", fields.get("from")), fields.get("content", fields.get("value"))
         if not isinstance(role, str) or not isinstance(content, str):
             raise ValueError("each message needs a `role` and a `content` that is text")
-        role = _ROLES.get(role.lower(), role.lower())
+        role = role.strip().lower()
+        role = _ROLES.get(role, role)
         if "from" not in fields:
             messages.append(fields | {"role": role, "content": content.strip() and _text(content, "message")})
         elif role in ("system", "user") and content.strip():  # ShareGPT: the first question is the prompt

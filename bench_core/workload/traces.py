@@ -92,7 +92,7 @@ def _moment(cell: Any, mark: str | None, scale: float) -> float:
     if re.match(r"\d{4}[-/]\d\d[-/]\d\d[ T]\d", text):
         moment = datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    if re.search(r"[:/]|\d-\d", text):
+    if re.search(r"\d[:/-]\d", text):
         raise ValueError(f"the time '{text}' is ambiguous. Write it as 2024-05-31 18:15:46.68, or as seconds")
     figure = numbers.read_figure(cell, mark, whole=scale < 1)
     if figure is None or figure.unit not in ("", "s", "ms"):
