@@ -15,6 +15,7 @@ import bench_core
 from bench_core.errors import BadInput
 from bench_core.report import page as page_module
 from bench_core.report.sections import SECTIONS
+from bench_core.report.table import build
 from bench_core.runner.plan import draft
 from bench_core.study.loader import load_study
 
@@ -154,6 +155,11 @@ SCALED = {
         ["phases", "prefix-cache", "decision"],
     ),
 }
+
+
+def test_an_interval_is_never_rounded_away():
+    row = {"label": "a", "decode_tok_s": 120.4, "decode_tok_s_low": 120.3, "decode_tok_s_high": 120.5}
+    assert build("t", "T", [row], {"decode_tok_s": None}, points=()).rows[0][0].text == "120 ± 1"
 
 
 @pytest.mark.parametrize("name", SCALED)

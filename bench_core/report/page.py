@@ -18,6 +18,7 @@ from bench_core.report.parts import SETTINGS, Heading, Links, Part, Plot, Text
 from bench_core.report.sections import SECTIONS
 
 DRAFT = "draft.md"
+_ROWS_IN_VIEW = 18  # the page gives a table that much height
 MAX_RESPONSES_DRAWN = 2000  # for each point; evenly spaced ones draw the same curve
 
 
@@ -149,7 +150,8 @@ class Page:
                 files = " ".join(
                     f'<a href="tables/{part.name}.{kind}">{kind}</a>' for kind in ("md", "csv", "html", "tex", "xlsx")
                 )
-                html += f'<p class="files">This table as {files}</p>'
+                count = f"{len(part.rows)} rows; scroll for the rest. " * (len(part.rows) > _ROWS_IN_VIEW)
+                html += f'<p class="files">{count}This table as {files}</p>'
         display(
             {"text/html": f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>', "text/plain": markdown}, raw=True
         )

@@ -107,6 +107,10 @@ def number(value: float) -> str:
     return f"{value:,.{digits_for([value])}f}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def seconds(value: float) -> str:
     return (
         f"{number(value * 1e3)} ms"

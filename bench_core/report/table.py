@@ -71,7 +71,8 @@ def _column(key: str, spec: Any, rows: Sequence[Row]) -> tuple[str, list[Cell]]:
         shown, low, high = value * factor, row.get(f"{key}_low"), row.get(f"{key}_high")  # type: ignore[operator]
         text, half = f"{shown:,g}" if is_stated else f"{shown:,.{digits}f}", None
         if _is_number(low) and _is_number(high) and key != "accuracy":
-            half = round((high - low) / 2 * factor, digits)  # type: ignore[operator]
+            half = (high - low) / 2 * factor  # type: ignore[operator]
+            half = round(half, digits) or (10.0**-digits if half else 0)  # "± 0" would claim too much
             text += f" ± {half:,.{digits}f}"
         cells.append(Cell(text, shown if is_stated else round(shown, digits), half))
     return (label or what.label) + (f" ({unit})" if unit else ""), cells

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import textwrap
 import unicodedata
 from datetime import datetime
 from html import escape
@@ -12,7 +13,7 @@ from typing import Any
 from bench_core.report.table import BLANK, Table
 
 _LONG_TEXT = 48
-_LATEX_ROWS = 32  # a float cannot break across pages
+_LATEX_ROWS = 24  # a float cannot break across pages
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*"},
@@ -108,23 +109,26 @@ def latex_text(text: str) -> str:
 
 
 def latex(table: Table) -> str:
-    long = [any(len(cell.text) > _LONG_TEXT for cell in column) for column in zip(*table.rows, strict=True)]
-    aligns = ["r" if numeric else "p{7cm}" if wide else "l" for numeric, wide in zip(table.numeric, long, strict=True)]
+    """Headers and phrases wrap, so that a wide table is shrunk as little as may be."""
+
+    def cell(text: str) -> str:
+        width = "4.2cm" if len(text) > 60 else "3cm" if len(text) > 22 else None
+        return rf"\parbox[t]{{{width}}}{{\raggedright {latex_text(text)}\strut}}" if width else latex_text(text)
+
+    aligns = ["r" if numeric else "l" for numeric in table.numeric]
     headers = [
-        rf"\shortstack[{'r' if align == 'r' else 'l'}]{{"
-        + r"\\".join(map(latex_text, re.split(r" (?=\()", text)))
-        + "}"
+        rf"\shortstack[{align}]{{" + r"\\".join(map(latex_text, textwrap.wrap(text, 11, break_long_words=False))) + "}"
         for text, align in zip(table.headers, aligns, strict=True)
     ]
     lines = [r"% Needs \usepackage{booktabs,graphicx}"]
     for at in range(0, len(table.rows), _LATEX_ROWS):
         lines += [
-            r"\begin{table}[htbp]\centering",
+            r"\begin{table}[htbp]\centering\small\setlength{\tabcolsep}{4pt}",
             rf"\caption{{{latex_text(table.title)}{' (continued)' if at else ''}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join(aligns)}}}\toprule",
             " & ".join(headers) + r" \\ \midrule",
-            *(" & ".join(latex_text(cell.text) for cell in row) + r" \\" for row in table.rows[at : at + _LATEX_ROWS]),
+            *(" & ".join(cell(item.text) for item in row) + r" \\" for row in table.rows[at : at + _LATEX_ROWS]),
             r"\bottomrule\end{tabular}}",
             rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {latex_text(table.caption)}}}",
             r"\end{table}",

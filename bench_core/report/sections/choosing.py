@@ -143,7 +143,7 @@ def use_cases(runs: Runs) -> Parts:
             choice = (
                 {"chosen_by": bases[row["chosen_by"]]}
                 if row["qualifying"]
-                else {"label": "none is shown to" if row["unchecked"] else "none meets it"}
+                else {"label": "none of those checked" if row["unchecked"] else "none meets it", "chosen_by": None}
             )
             rows.append(row | choice | {"needs": _needs(case)})
     if rows:

@@ -1,5 +1,9 @@
 """Which target is faster, whether that is real, and what else differs."""
 
+from functools import partial
+from typing import Any
+
+import pandas as pd
 import seaborn as sns
 
 from bench_core.analysis import deployments
@@ -104,8 +108,8 @@ def ranking(runs: Runs) -> Parts:
     if swapped is None:
         yield Text(["One repeat gives no interval, so no two targets could be told apart. Raise `repeats`."])
     elif len({(same_setting(point), point["run"]) for point in points}) > 1:
-        swaps = [f"{a} and {b} change places in decode speed." for a, b in swapped]
         across = "loads and runs" if len(runs.sources) > 1 else "loads"
+        swaps = [f"{a} and {b} change places in decode speed across the {across}." for a, b in swapped]
         yield Text(at_most(swaps) or [f"No two targets change places in decode speed across the {across} measured."])
     columns = keyed(rows, "concurrency") | {"tpot_p50_s rank": "Decode rank", "decode_tok_s": None}
     columns |= {f"{metric} rank": f"{name} rank" for metric, name in _NAMES.items() if metric != "tpot_p50_s"}
@@ -164,14 +168,23 @@ def size(runs: Runs) -> Parts:
         return
     data = frame_of(points)
     yield Heading("Speed against model size")
-    for key in ("params_b", "active_params_b"):
-        if key in data:  # a dense model uses all its parameters
+    lightest = data[data.concurrency == data.concurrency.min()]
+    for key, kind in (("params_b", "total"), ("active_params_b", "active")):
+        if key in data:
+            rows = lightest.fillna({key: data.params_b})  # a dense model uses all its parameters
+            title, draw = f"Decode speed against {kind} parameters", partial(_draw_sizes, rows, key)
+            yield Plot(
+                f"speed-{key.replace('_', '-')}",
+                title,
+                "At the lightest load. Any grey marks belong to other panels.",
+                rows,
+                draw,
+                SETTINGS,
+            )
 
-            def draw(ax, part, colours, key=key):  # type: ignore[no-untyped-def]
-                sns.scatterplot(part, x=key, y="decode_tok_s", hue="label", palette=colours, s=50, ax=ax).set_xscale(
-                    "log"
-                )
 
-            lightest = data[data.concurrency == data.concurrency.min()].fillna({key: data.params_b})
-            title = f"Decode speed against {'total' if key == 'params_b' else 'active'} parameters"
-            yield Plot(f"speed-{key.replace('_', '-')}", title, "At the lightest load.", lightest, draw, SETTINGS)
+def _draw_sizes(rows: pd.DataFrame, key: str, ax: Any, part: pd.DataFrame, colours: dict[str, str]) -> None:
+    """Each panel shows the other panels' targets in grey, so that all share one scale."""
+    ax.set_xscale("log")
+    ax.scatter(rows[key], rows.decode_tok_s, s=14, color="#c4c4c4")
+    sns.scatterplot(part, x=key, y="decode_tok_s", hue="label", palette=colours, s=50, ax=ax)

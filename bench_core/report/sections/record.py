@@ -9,7 +9,7 @@ from bench_core.analysis.runs import Run, Runs
 from bench_core.analysis.speed import Figures
 from bench_core.record.schema import Start
 from bench_core.report.columns import BASES
-from bench_core.report.parts import Heading, Links, Parts, Text, seconds
+from bench_core.report.parts import Heading, Links, Parts, Text, counted, seconds
 from bench_core.report.table import build
 from bench_core.study.scenarios import Scenario
 
@@ -42,7 +42,7 @@ def targets(runs: Runs) -> Parts:
         rows,
         dict.fromkeys(["label", *facts]),
         "As the study states them, or as the run recorded them.",
-        firsts,
+        [point | {"requests_ok": None} for point in firsts],  # facts have no n
     )
     remote = [point for point in runs.entries if point["round_trip_s"] and point["ttft_p50_s"]]
     lightest = [
@@ -117,15 +117,15 @@ def _scenario_words(scenario: Scenario, points: list[Figures]) -> str:
     value = scenario.model_dump(mode="json")
     words = {
         "rounds": "requests left together from a barrier, in {rounds} measured rounds after {warmup} of warm-up",
-        "concurrency": "each stream was refilled at once, in {repeats} repeat(s) with warm-ups left out",
+        "concurrency": "each stream was refilled at once, in {repeats} with warm-ups left out",
         "sustained": "{load} load ran for " + " and ".join(durations) + ", gaps kept",
         "capacity": "requests left on "
         + ("a recorded" if value.get("trace") else "a {arrivals}")
         + " schedule, whatever the server did",
-        "prefix_cache": "prompts with a shared opening were timed against prompts with none, in {repeats} repeat(s)",
-        "reasoning": "replies ran to their natural end or the limit, in {repeats} repeat(s)",
+        "prefix_cache": "prompts with a shared opening were timed against prompts with none, in {repeats}",
+        "reasoning": "replies ran to their natural end or the limit, in {repeats}",
         "quality": "each item was asked once, with no prefix, and graded by a program",
-    }[scenario.notebook].format(**value)
+    }[scenario.notebook].format(**value | {"repeats": counted(value.get("repeats", 1), "repeat")})
     own = ", on the study's own prompts" if value.get("prompts") else ""
     sdk = ", through the OpenAI SDK" if scenario.client == "openai" else ""
     return f"In {scenario.name}, {words}{own}{sdk}{' (cut short at some points)' * short}."
@@ -143,8 +143,8 @@ def _run_words(run: Run) -> str:
     return (
         f"Measured on {manifest.started[:10]} with benchbook {where['packages'].get('benchbook', '')} (method "
         f"{manifest.method}, run {manifest.id}, seed {run.study.seed}, plan {manifest.plan_sha256[:12]}) from "
-        f"{where['cpu']['cores']} cores of {where['cpu']['model']} with {where['memory_bytes'] / 2**30:.0f} GiB, on "
-        f"{where['os']}{region}. "
+        f"{counted(where['cpu']['cores'], 'core')} of {where['cpu']['model']} with "
+        f"{where['memory_bytes'] / 2**30:.0f} GiB, on {where['os']}{region}. "
         + " ".join(_scenario_words(run.study.scenario(name), points) for name, points in measured.items())
     )
 

@@ -9,6 +9,7 @@ from bench_core.report.parts import (
     Heading,
     Parts,
     Text,
+    counted,
     fixed_words,
     keyed,
     main_table,
@@ -28,7 +29,7 @@ def status(runs: Runs) -> Parts:
     words = {"valid": "valid", "caveats": "with caveats", "invalid": "invalid", "skipped": "not measured"}
     tally = ", ".join(f"{verdicts[verdict]} {word}" for verdict, word in words.items() if verdicts[verdict])
     studies = ", ".join(f"{run.study.name} ({run.manifest.started[:10]})" for run in runs.sources)
-    yield Text([f"Study {studies}. {len(runs.entries)} point{'s' * (len(runs.entries) != 1)}: {tally}."])
+    yield Text([f"Study {studies}. {counted(len(runs.entries), 'point')}: {tally}."])
     warnings = [
         found["message"]
         for point in runs.entries
