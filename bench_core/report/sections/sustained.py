@@ -159,11 +159,15 @@ def _against_short(runs: Runs, timed: list[Figures]) -> Parts:
 
 
 def resources(runs: Runs) -> Parts:
-    points = [point for point in runs.entries if point["requests_ok"] and point["notebook"] != "capacity"]
+    points = [point for point in runs.entries if point["requests_ok"]]
     present = {name: keys for name, keys in _SENSORS.items() if any(point.get(keys[0]) is not None for point in points)}
     if present:
         absent = ", ".join(name for name in _SENSORS if name not in present)
-        columns = keyed(points) | dict.fromkeys(["weights_gb", *(key for keys in present.values() for key in keys)])
+        columns = (
+            keyed(points)
+            | {"rate_rps": "Requests/s"}
+            | dict.fromkeys(["weights_gb", *(key for keys in present.values() for key in keys)])
+        )
         note = "CPU and power are means; the others are peaks. A blank is not measured." + (
             f" Not measured at all: {absent}." if absent else ""
         )
