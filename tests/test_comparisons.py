@@ -131,3 +131,12 @@ def test_the_decision_takes_a_larger_model_only_on_evidence(right, latency, choi
     assert table_of(runs, "quality", "decision")[0]["Choose"] == choice
     assert table_of(runs, "quality", "quality-bar")[0]["Smallest model"] == "small"
     assert runs.summary["accuracy_differences"][0]["difference"] == (150 - right) / 200
+
+
+@pytest.mark.parametrize(("right", "warned"), [(0, True), (9, True), (10, False)])
+def test_the_decision_warns_of_a_choice_that_is_mostly_wrong(right, warned):
+    runs = recorded(
+        study([reference("only")], {"notebook": "quality", "tasks": "routing", "items": 20}),
+        lambda point: [row(n, 0.1, item=n, correct=n < right, format_ok=True) for n in range(20)],
+    )
+    assert ("wrong more often than right" in table_of(runs, "quality", "decision")[0]["Why"]) == warned

@@ -25,13 +25,10 @@ def _decision(row: Figures, margin: float) -> Figures:
             ),
         }
     if row["gain"]:
-        return row | {"why": f"More accurate than {row['gain']['over']} by {_points(row['gain'])}."}
-    return row | {
-        "why": (
-            f"The smallest within the limit. No larger one within it is shown to be over {margin * 100:g} points "
-            "better."
-        )
-    }
+        why = f"More accurate than {row['gain']['over']} by {_points(row['gain'])}."
+    else:
+        why = f"The smallest within the limit. No larger one there is shown to be over {margin * 100:g} points better."
+    return row | {"why": why + (" But it is wrong more often than right." if row["accuracy"] < 0.5 else "")}
 
 
 def quality(runs: Runs) -> Parts:
