@@ -166,7 +166,7 @@ def verify(run: Path) -> int:
     verdict = (
         f"{len(faults)} fault(s) found."
         if faults
-        else f"Verified: every file matches its hash, and every number its raw rows{but}."
+        else f"Verified: every file matches its hash, and the summary and tables their raw rows{but}."
     )
     say("\n".join([*lines, verdict]))
     return 3 if faults else 0

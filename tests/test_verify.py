@@ -1,6 +1,7 @@
 """A changed number or row is named, even when the stored hash was changed to match."""
 
 import json
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -58,6 +59,35 @@ def test_one_row_that_no_figure_depends_on(table, change, thorough):
         changed = changed.drop_columns("checksum").append_column("checksum", pa.array(store.checksums(changed)))
     pq.write_table(changed, PART / f"{table}.parquet")
     assert (f"f-concurrency.{table}.checksum" if thorough else f"{table}.parquet: row 0") in faults()
+
+
+def with_tables():
+    edit("manifest.json", lambda manifest: manifest.update(files={}))
+    bench_core.Page(bench_core.load_runs("run"), "run").show("results")
+    Path("run/index.html").write_text(Path("run/tables/results.html").read_text())
+    edit("manifest.json", lambda manifest: manifest.update(files=folder.hash_files(Path("run"))))
+    assert verify.verify(Path("run")) == ([], [])
+
+
+def falsify(name):
+    Path("run", name).write_text(Path("run", name).read_text().replace("650", "150"))
+
+
+@pytest.mark.parametrize(
+    "name", ["tables/results.md", "tables/results.csv", "tables/results.tex", "draft.md", "index.html"]
+)
+def test_one_number_in_a_table(name):
+    with_tables()
+    falsify(name)
+    assert re.search(rf"Fault: {name}.*: is not the table that the rows give\n1 fault", faults())
+
+
+def test_a_table_that_other_code_wrote_is_a_note():
+    with_tables()
+    falsify("draft.md")
+    edit("manifest.json", lambda manifest: manifest.update(files=folder.hash_files(Path("run")), code={}))
+    found, remarks = verify.verify(Path("run"))
+    assert (found, "first draft.md (results)" in remarks[-1]) == ([], True)
 
 
 def test_a_damaged_file_and_a_moved_threshold():

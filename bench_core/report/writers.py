@@ -154,14 +154,18 @@ def xlsx(table: Table) -> bytes:
     return out.getvalue()
 
 
-def save(table: Table, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    texts = {
+def texts(table: Table) -> dict[str, str]:
+    """The files that are text, by their suffix."""
+    return {
         "md": markdown(table),
         "csv": csv_text(table),
         "tex": latex(table),
         "html": f'<meta charset="utf-8">\n{html(table)}',
     }
-    for suffix, text in texts.items():
+
+
+def save(table: Table, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for suffix, text in texts(table).items():
         (folder / f"{table.name}.{suffix}").write_bytes(text.encode())
     (folder / f"{table.name}.xlsx").write_bytes(xlsx(table))

@@ -2,16 +2,23 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from html import unescape
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench_core.analysis.runs import load_runs
+from bench_core.analysis.runs import Runs, load_runs
 from bench_core.errors import BadInput, Explained
+from bench_core.inputs.text import sha256_of
 from bench_core.record import folder, provenance, store
 from bench_core.record.schema import METHOD
+from bench_core.report import writers
+from bench_core.report.page import DRAFT
+from bench_core.report.sections import SECTIONS
+from bench_core.report.table import Table
+from bench_core.study import workspace
 
 _TOLERANCE = 1e-9  # sums may round otherwise on another processor
 _MAX_ROWS_NAMED = 10
@@ -55,8 +62,15 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
         ]
         found = [line for line in found if ".records" in line]
     if not same_code:
+        remarks.append("other code analysed this run, so the summary's wording and newer fields are not compared")
+    tables = _changed_tables(run, runs, actual)
+    ours = sha256_of(workspace.SHIPPED / "notebooks" / "report.ipynb")
+    if same_code and manifest.plan.inputs.get("report.notebook") == ours:
+        found += [f"{place}: is not the table that the rows give" for place in tables]
+    elif tables:
         remarks.append(
-            "the run was analysed by another version of benchbook, so wording and figures added since are not compared"
+            f"other code or another report notebook wrote the tables, and {len(tables)} file(s) differ from ours, "
+            f"first {tables[0]}. Quote those that `benchbook report` makes"
         )
     if manifest.status != "complete":
         remarks.append(f"the run is {manifest.status}: {manifest.reason}")
@@ -74,6 +88,26 @@ def _changed_rows(part: Path) -> list[str]:
                 named.append(f"{part.name}/{table}.parquet: row {offset + at} ({about}) was changed")
             offset += len(batch)
     return named[:_MAX_ROWS_NAMED]
+
+
+def _changed_tables(run: Path, runs: Runs, files: Container[str]) -> list[str]:
+    """Where a table is not as the rows give it: in its own files, in the draft or in the report's page."""
+
+    def read(name: str) -> str:
+        return (run / name).read_bytes().decode(errors="replace")
+
+    def bare(text: str) -> str:  # rendering a page rewrites its entities and blanks
+        return "".join(unescape(text).split())
+
+    pages = {name: bare(read(name)) for name in (DRAFT, "index.html") if name in files}
+    places = []
+    for table in (part for section in SECTIONS.values() for part in section(runs) if isinstance(part, Table)):
+        own = {f"tables/{table.name}.{suffix}": text for suffix, text in writers.texts(table).items()}
+        places += [name for name, text in own.items() if name in files and read(name) != text]
+        within = {DRAFT: writers.markdown(table), "index.html": writers.html(table)}
+        if any(name in files for name in own):
+            places += [f"{name} ({table.name})" for name, page in pages.items() if bare(within[name]) not in page]
+    return places
 
 
 def _differences(stored: Any, computed: Any, where: str, same_code: bool) -> Iterator[str]:
