@@ -94,6 +94,17 @@ def test_the_other_notebooks_measure_and_show_their_results(notebook, keys, tabl
     assert (table in str(shown), "image/png" in str(shown)) == (True, True)
 
 
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_after_a_bad_parameter_no_earlier_run_is_left_to_show(path):
+    cells = ["".join(cell["source"]) for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
+    names = {"runs": "earlier", "page": "earlier"}
+    exec(cells[0], names)
+    names["run"] = "nowhere"
+    with pytest.raises(BadInput):
+        exec(cells[1], names)
+    assert (names.get("plan"), names["runs"], names["page"]) == (None, None, None)
+
+
 def test_plain_papermill_measures_and_given_a_run_only_analyses(serve):
     server = serve()
     write({"targets": [{"name": "mine", "url": server.url}]}, "mine.yaml")
