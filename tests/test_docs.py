@@ -9,6 +9,7 @@ import pytest
 from hatchling.build import build_wheel
 from support import RELAXED, ROOT, command, invoke, measure, write
 
+from bench_core.report.columns import FINDINGS
 from bench_core.runner import conduct
 from bench_core.study import loader, model, scenarios, targets
 
@@ -77,6 +78,7 @@ def test_every_key_finding_and_link_is_there():
     checks = "".join(path.read_text() for path in ROOT.glob("bench_core/analysis/checks/*.py"))
     found = set(re.findall(r'"(\w+)",\s+(?:"note"|"caveat"|"invalid"|severity_if)', checks))
     assert (len(found) > 25, [name for name in keys | found if f"`{name}" not in manual]) == (True, [])
+    assert found - set(FINDINGS) == set(re.findall(r'"(\w+)",\s+"note"', checks)) - {"stopped_early"}
     links = [page.parent / link for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
     assert [link for link in links if not link.exists()] == []
 

@@ -9,11 +9,12 @@ from xml.etree import ElementTree
 import pytest
 import seaborn as sns
 from python_calamine import CalamineWorkbook
-from support import RELAXED, closed, measure, recorded, reference, steady, study
+from support import RELAXED, closed, measure, recorded, reference, said, steady, study
 
 import bench_core
 from bench_core.errors import BadInput
 from bench_core.report import page as page_module
+from bench_core.report.parts import main_table
 from bench_core.report.sections import SECTIONS
 from bench_core.report.table import build
 from bench_core.runner.plan import draft
@@ -170,3 +171,16 @@ def test_shipped_studies_run_scaled_down(name):
     runs = measure(draft(load_study(name, ["families=[simulated]", f"thresholds={RELAXED}", *overrides], only)))
     assert {point["verdict"] for point in runs.entries} <= {"valid", "caveats"}
     assert set(tables) <= {getattr(part, "name", None) for section in SECTIONS.values() for part in section(runs)}
+
+
+def test_a_pasted_table_names_its_one_model_and_says_what_a_caveat_means():
+    data = study(reference() | {"facts": {"model": "Qwen3-8B"}}, closed(repeats=2))
+    runs = recorded(data, lambda point: [item | {"token_source": "chunks"} for item in steady(point, 1)])
+    caption = main_table(runs).caption
+    assert "Model: Qwen3-8B." in caption and "token counts are estimates (estimated_tokens)" in caption
+
+
+@pytest.mark.parametrize(("repeats", "interval"), [(1, "no interval"), (3, "2.00–2.00")])
+def test_the_gain_from_more_streams_has_its_interval(repeats, interval):
+    runs = recorded(study(reference(), closed(concurrency=[1, 2], requests=8, repeats=repeats)), lambda p: steady(p, 1))
+    assert f"2 streams give 2.00× the throughput of 1 ({interval})" in said(runs, "streams")

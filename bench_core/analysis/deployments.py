@@ -90,13 +90,13 @@ def gpu_scaling(points: list[Figures], margin: float) -> list[Figures]:
     return rows
 
 
-def stream_scaling(points: list[Figures]) -> list[Figures]:
+def stream_scaling(points: list[Figures], margin: float) -> list[Figures]:
     """Each point against its target's lightest load."""
     rows = []
     for sweep in sweeps([point for point in usable(speed_points(points)) if point[RATE]]):
         base, queueing = sweep[0], False
         for point in sweep[1:]:
-            gain = point[RATE] / base[RATE]
+            gain, test = point[RATE] / base[RATE], compare(point, base, RATE, margin) or {}
             starts = (
                 not queueing
                 and bool(base["ttft_p50_s"])
@@ -107,6 +107,7 @@ def stream_scaling(points: list[Figures]) -> list[Figures]:
                 point
                 | {"base_concurrency": base["concurrency"], "gain": gain, "queueing_starts": starts}
                 | {
+                    "gain_interval": test["low"] and (test["low"], test["high"]),
                     "efficiency": gain * base["concurrency"] / point["concurrency"],
                     "wait": point["latency_p50_s"] / base["latency_p50_s"],
                 }

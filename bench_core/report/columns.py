@@ -51,6 +51,34 @@ BASES = {
     "steady": "output tokens that arrived between the first and last measured send ÷ that time (steady basis)",
     "wall": "output tokens ÷ the time from the first measured send to the last finish (wall basis)",
 }
+# What a caveat or an invalid point means, for a reader who has only the caption.
+FINDINGS = {
+    "errors": "some requests failed",
+    "input_length": "prompts were not of the stated length",
+    "output_length": "replies were not of the stated length",
+    "cache_hits": "a cache served prompts that were meant to be cold",
+    "client_limited": "the measuring client could not keep up",
+    "late_sends": "requests left late",
+    "load_not_reached": "the stated load was not reached",
+    "littles_law": "throughput, latency and load disagree",
+    "drift": "speed changed during the measurement",
+    "thermal": "a GPU ran hot",
+    "no_overlap": "replies did not all stream at once",
+    "estimated_tokens": "token counts are estimates",
+    "single_chunk": "replies came in one piece",
+    "hidden_reasoning": "some tokens were billed but not streamed",
+    "no_answer": "some replies never reached an answer",
+    "cache_missed": "warm requests missed the cache",
+    "cache_unconfirmed": "the server did not confirm the cache hits",
+    "engine_untuned": "the engine did not make full use of the hardware",
+    "setting_dropped": "the server refused a sampling setting",
+    "mixed_backends": "several models or providers answered",
+    "synthetic_speculation": "speculative decoding ran on synthetic text",
+    "incomplete": "part of the measurement is missing",
+    "stopped_early": "failures cut the measurement short",
+    "worker_lost": "a measuring process died",
+    "engine_lost": "the server died",
+}
 QUANTITIES = {
     **{
         f"{key}_p{rank}_s": Quantity(f"{label} p{rank}", "s", text)

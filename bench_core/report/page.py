@@ -20,6 +20,11 @@ from bench_core.report.sections import SECTIONS
 DRAFT = "draft.md"
 _ROWS_IN_VIEW = 18  # the page gives a table that much height
 MAX_RESPONSES_DRAWN = 2000  # for each point; evenly spaced ones draw the same curve
+_IN_JUPYTERLAB = (  # which would break a figure from its interval, and set prose to the right
+    "<style>.jp-RenderedHTML .table :is(td.word, td.number) {white-space: nowrap}"
+    ".jp-RenderedHTML .table :is(.word, .phrase, .long) {text-align: left}"
+    ".jp-RenderedHTML .table .scroll {overflow-x: auto} .jp-RenderedHTML figure.table {margin: 0}</style>"
+)
 
 
 class Page:
@@ -144,7 +149,7 @@ class Page:
                 for text, url in part.targets.items()
             )
         else:
-            html, markdown = writers.html(part), writers.markdown(part)
+            html, markdown = _IN_JUPYTERLAB + writers.html(part), writers.markdown(part)
             if self._out:
                 writers.save(part, self._out / "tables")
                 files = " ".join(

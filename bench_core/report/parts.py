@@ -156,4 +156,6 @@ def main_table(runs: Runs) -> Table:
     columns |= dict.fromkeys(
         [*figures, "accuracy", "requests_ok", "requests_failed", "requests_rate_limited", "verdict", "because"]
     )
-    return build("results", "Speed of each point", shown(points), columns, fixed_words(points))
+    model, *others = {point["facts"].get("model") for point in points}
+    named = f"Model: {model}. " if model and not others and model != points[0]["label"] else ""
+    return build("results", "Speed of each point", shown(points), columns, (named + fixed_words(points)).strip())

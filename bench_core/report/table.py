@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bench_core import metrics
 from bench_core.errors import BadInput
-from bench_core.report.columns import BASES, quantity
+from bench_core.report.columns import BASES, FINDINGS, quantity
 
 Row = Mapping[str, Any]
 # For each key: None, a label, or (label, unit, digits) with any of them None or left off.
@@ -132,13 +132,13 @@ def caption(
         for point, found in findings:
             if found["severity"] == severity:
                 codes.setdefault(found["code"], {})[point["id"]] = point["label"]
-        listed = (code + _where(list(labels.values()), total) for code, labels in codes.items())
+        listed = (f"{FINDINGS[code]} ({code}{_where(list(labels.values()), total)})" for code, labels in codes.items())
         parts.append(f"{word}: {'; '.join(listed)}." if codes else "")
     return " ".join(dict.fromkeys(filter(None, parts)))
 
 
 def _where(labels: list[str], total: int) -> str:
     if len(labels) == total:
-        return " (every point)" if total > 1 else ""
+        return ", every point" if total > 1 else ""
     names = list(dict.fromkeys(labels))
-    return f" ({len(labels)} of {total} points{': ' + ', '.join(names) if len(names) <= 3 else ''})"
+    return f", {len(labels)} of {total} points{': ' + ', '.join(names) if len(names) <= 3 else ''}"

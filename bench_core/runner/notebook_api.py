@@ -139,6 +139,8 @@ def _measure_alone(drafted: Draft) -> Runs:
         folder.write_json(run / folder.SUMMARY, runs.summary)
         lifecycle.seal(run, manifest)
     show(
-        f'{manifest.status.capitalize()}. To analyse it again without measuring, set run = "{os.path.relpath(run)}"', 1
+        f'{manifest.status.capitalize()}. To analyse it again without measuring, set run = "{os.path.relpath(run)}". '
+        "For the report and the tables as files, give that folder to `benchbook report`.",
+        1,
     )
     return runs

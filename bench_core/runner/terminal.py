@@ -61,13 +61,14 @@ def show_results(table: "Table", findings: list[str]) -> None:
 
 @contextlib.contextmanager
 def progress_display() -> Iterator[Callable[[Progress], None]]:
-    """A bar on a terminal; elsewhere a line for each point."""
+    """A bar on a terminal; elsewhere a line for each point, for the first estimate, and for each tenth of the run."""
     if not sys.stderr.isatty():
-        last = [""]
+        last = None
 
         def line(state: Progress) -> None:
-            if state.label != last[0]:
-                last[0] = state.label
+            nonlocal last
+            if last != (stage := (state.label, state.left_s is None, int(state.share * 10))):
+                last = stage
                 say(f"[{state.share:4.0%}] {state.label}: {state.left}", error=True)
 
         yield line

@@ -106,6 +106,8 @@ def _override(document: Document, override: str) -> None:
             value = str(Path(value).expanduser().absolute())
     elif head in Study.model_fields:
         at = (head, *rest)
+    elif head in names:
+        raise BadInput(f"{place}: '{head}' is a scenario; add the key to set, as in {head}.KEY=VALUE")
     else:
         mend = USE_A_VARIABLE if SECRET_NAME.search(head) else suggest(head, [*Study.model_fields, *names])
         owner = f"name its scenario first, as in {names[0]}.{head}; " if names and not rest else ""

@@ -26,20 +26,23 @@ def _named(point: Figures, points: list[Figures], *without: str) -> str:
 
 
 def streams(runs: Runs) -> Parts:
-    rows = deployments.stream_scaling(runs.entries)
+    rows = deployments.stream_scaling(runs.entries, runs.settings.margin)
     if not rows:
         return
+    for row in rows:
+        row["interval"] = row["gain_interval"] and "{:.2f}–{:.2f}".format(*row["gain_interval"])
     yield Heading("What do more streams gain?")
     lines = [
         f"{_named(row, rows, 'concurrency')}: {row['concurrency']} streams give {row['gain']:.2f}× the throughput of "
-        f"{row['base_concurrency']}, and each reply takes {row['wait']:.2f}× as long."
+        f"{row['base_concurrency']} ({row['interval'] or 'no interval'}), and each reply takes {row['wait']:.2f}× as "
+        "long."
         for row in (sweep[-1] for sweep in deployments.sweeps(rows))
     ]
     yield Text(at_most(lines, 6))
     columns = (
         keyed(rows, "concurrency")
-        | {"base_concurrency": "Against"}
-        | dict.fromkeys(["gain", "wait", "efficiency", "decode_tok_s"])
+        | {"base_concurrency": "Against", "gain": None, "interval": "Its 95% interval"}
+        | dict.fromkeys(["wait", "efficiency", "decode_tok_s"])
     )
     note = (
         "Each load against the target's lightest. Efficiency: the gain ÷ the growth in streams. Queueing is taken to "
