@@ -220,7 +220,8 @@ def calibrate() -> None:
     for level in calibrating.calibrate():
         say(f"Measured {level['streams']:,} stream(s).", error=True)
         levels.append(level)
-    say("Simulated load on the reference server. Error: our TTFT minus the one in the server's own log.\n")
+    say("Simulated load on the reference server. Error: our TTFT minus the one in the server's own log.")
+    say("That is an upper bound, since it includes the time until a busy server reads the request.\n")
     show_table(*calibrating.table(levels))
     say(f"\n{calibrating.conclusion(levels)}")
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import tempfile
 from pathlib import Path
 
@@ -32,8 +33,9 @@ def compare(cluster: str) -> None:
 
 
 if __name__ == "__main__":
-    # Keeps Ray on loopback, and stops it from reporting usage or writing a token.
-    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0", RAY_AUTH_MODE="disabled")
+    # Keeps Ray on loopback, and stops it from reporting usage or writing a token into the home folder.
+    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex()
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
