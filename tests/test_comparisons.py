@@ -140,3 +140,15 @@ def test_the_decision_warns_of_a_choice_that_is_mostly_wrong(right, warned):
         lambda point: [row(n, 0.1, item=n, correct=n < right, format_ok=True) for n in range(20)],
     )
     assert ("wrong more often than right" in table_of(runs, "quality", "decision")[0]["Why"]) == warned
+
+
+def test_accuracy_is_shown_with_the_replies_that_the_limit_cut():
+    reasons = ["length"] * 3 + ["stop"] * 2
+    runs = recorded(
+        study([reference("only")], {"notebook": "quality", "tasks": "routing", "items": 5}),
+        lambda point: [
+            row(n, 0.1, item=n, correct=False, format_ok=False) | {"finish_reason": reason}
+            for n, reason in enumerate(reasons)
+        ],
+    )
+    assert table_of(runs, "quality", "accuracy")[0]["Cut at limit"] == "3"

@@ -95,7 +95,7 @@ QUANTITIES = {
     "requests_failed": Quantity("Failed"),
     "requests_rate_limited": Quantity("Rate-limited"),
     "requests_unanswered": Quantity("No answer"),
-    "requests_at_limit": Quantity("Cut at limit"),
+    "requests_at_limit": Quantity("Cut at limit", "", "Cut at limit: replies that the limit on output tokens ended."),
     "decode_tok_s": Quantity(
         "Decode per stream", "tok/s", "Decode per stream: 1 ÷ the median time per token after the first."
     ),

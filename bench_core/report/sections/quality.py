@@ -60,6 +60,7 @@ def quality(runs: Runs) -> Parts:
     )
     rows = shown(points)
     for row in rows:
+        row["requests_at_limit"] = row.get("requests_at_limit") or None
         if row.get("accuracy") is not None:
             row["interval"] = f"{row['accuracy_low'] * 100:.1f}–{row['accuracy_high'] * 100:.1f}"
         if found := paired.get(row["id"]):
@@ -70,6 +71,7 @@ def quality(runs: Runs) -> Parts:
         "accuracy": (None, None, 1),
         "interval": "Interval (%)",
         "format_valid": (None, None, 1),
+        "requests_at_limit": None,
         "paired": "Against the baseline",
     }
     columns |= dict.fromkeys(["latency_p50_s", "gpu_s_per_request", "cost_per_request", "verdict", "because"])
