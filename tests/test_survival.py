@@ -66,7 +66,7 @@ def kill(pattern, in_folder=""):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_case_36_a_stop_during_point_three_then_resume(serve, number, monkeypatch):
+def test_case_36_a_stop_during_point_three_then_resume(serve, number):
     server = held_at(serve, 11)
     process = start("run", write(study(server.url, closed(output_tokens=[8, 9, 10, 11]))), "--out", "run")
     wait_until(lambda: len(server.calls) == 11)
@@ -80,10 +80,9 @@ def test_case_36_a_stop_during_point_three_then_resume(serve, number, monkeypatc
     )
     assert sorted(point["requests_ok"] for point in bench_core.load_runs("run").entries) == [0, 2, 4, 4]
 
-    if number == signal.SIGKILL:
-        assert command("run", "--resume", "run")[0] == 0
-    else:
-        resume_without_notebooks(monkeypatch)
+    assert invoke("verify", "run").exit_code == (1 if number == signal.SIGKILL else 0)
+
+    assert command("run", "--resume", "run")[0] == 0
     runs = bench_core.load_runs("run")
     assert (status(), [point["requests_ok"] for point in runs.entries], len(server.calls)) == ("complete", [4] * 4, 19)
     assert measured(runs).head(8)[["request", "ttft_s"]].equals(before[["request", "ttft_s"]])
