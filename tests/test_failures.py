@@ -159,3 +159,13 @@ def test_a_request_dropped_after_a_while_is_a_failure_and_not_resent(serve):
 
     server = serve(script)
     assert (only(measure(study(server.url, closed(requests=1))))["failures"], len(server.calls)) == ({"closed": 1}, 1)
+
+
+def test_a_key_in_the_finish_reason_reaches_no_row(serve, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "hush-" + "0123456789" * 6)
+
+    def script(call):
+        call.answer(200, {"choices": [{"message": {"content": "Hi"}, "finish_reason": call.headers["Authorization"]}]})
+
+    runs = measure(study({"name": "t", "url": serve(script, True).url, "model": "m", "api_key_env": "MY_KEY"}), "run")
+    assert set(runs.requests.finish_reason) == {"Bearer [key]"} and b"hush-" not in everything_in("run")

@@ -267,3 +267,23 @@ def test_any_bytes_get_a_status(pieces, status, kind):
     row, _ = read(*enumerate(pieces), status=status, headers={"content-type": kind})
     assert row.status in ("ok", "empty", "unfinished", "error_event", "malformed", "http_error", "rate_limited")
     assert (row.error is None) == (row.status == "ok")
+
+
+@pytest.mark.parametrize("text", [" word", " a", "思"])
+@pytest.mark.parametrize(("billed", "hidden"), [(30, 20), (10, None), (12, None)])
+def test_a_summary_of_the_reasoning_is_told_from_the_whole(text, billed, hidden):
+    counts = usage(billed + 10, completion_tokens_details={"reasoning_tokens": billed})
+    thinking, answer = tokens(100, 10, reasoning_content=text), tokens(200, 10, text=" word")
+    row, _ = read(*thinking, *answer, (290, FINISH), (290, counts))
+    assert row.hidden_tokens == hidden
+    assert billed == 12 or tpot_ms(row) == pytest.approx(10)
+
+
+@pytest.mark.parametrize(("finish", "answer"), [("stop", "<"), ("length", "")])
+def test_the_start_of_a_think_tag_is_an_answer_unless_the_limit_cut_it(finish, answer):
+    assert read((100, delta("<")), (100, delta(finish=finish)))[1].answer()[0] == answer
+
+
+def test_usage_of_zero_is_unknown():
+    row, _ = read(*tokens(100, 5), (150, FINISH), (150, {"usage": {"prompt_tokens": 0, "completion_tokens": 0}}))
+    assert (row.input_tokens, row.output_tokens, row.token_source) == (None, 5, "chunks")

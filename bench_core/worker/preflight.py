@@ -181,6 +181,7 @@ class Preflight:
             await self._exchange(self._client.encode(dialect.route, body), reply)
             reply.record(row)
             row.sent_s, row.error = reply.sent - self.origin, self.endpoint.without_key(row.error)
+            row.finish_reason = self.endpoint.without_key(row.finish_reason)
             row.served_by = row.response_id = None
             self.recorder.finished(row)
             self._refuse_if_final(row.http_status, row.status, row.error)

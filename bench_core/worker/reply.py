@@ -16,6 +16,7 @@ from bench_core.worker.events import Delta, Event, Framer, Malformed, decode
 MAX_REPLY_BYTES = 64 << 20
 MAX_ERROR_BYTES = 64 << 10
 _BAD_FINISHES = {"error", "abort", "content_filter", "insufficient_system_resource"}
+_SUMMARY_SHARE = 0.7  # streamed reasoning that seems less than this share of the billed is taken for a summary
 _NO_PATTERN = (b"", b"")
 _PLAIN = re.compile(rb'[^"\\\x00-\x1f]+').fullmatch  # a JSON string that needs no unescaping
 _TEXT_KEYS = (b'"content":', b'"content": ', b'"text":', b'"text": ')
@@ -41,7 +42,7 @@ class Reply:
         self.done = False  # nothing more can change the result
         self.times: list[float] = []  # of the token-bearing events
         self._texts: list[str] = []  # their visible text
-        self._thought_chunks = self._thought_characters = self._size = 0
+        self._thought_chunks = self._thought_bytes = self._size = 0
         self._usage: dict[str, Any] = {}
         self._first_usage: dict[str, Any] = {}
         self._timings: dict[str, Any] = {}
@@ -123,7 +124,7 @@ class Reply:
                 self.times.append(now)
                 self._texts.append(text)  # type: ignore[arg-type]
             if choice.finish_reason and self.finished_at is None:
-                self.finish_reason, self.finished_at, self.closing = choice.finish_reason[:40], now, True
+                self.finish_reason, self.finished_at, self.closing = choice.finish_reason[:400], now, True
             event.error = event.error or choice.error
         elif event.message and not event.usage:
             event.error = event.error or event.message
@@ -151,7 +152,7 @@ class Reply:
             thought = "".join(str(part.get("text") or part.get("summary") or "") for part in details)
         if thought:
             self._thought_chunks += 1
-            self._thought_characters += len(str(thought))
+            self._thought_bytes += len(str(thought).encode(errors="replace"))
         return text or delta.refusal or ("" if thought or delta.tool_calls or delta.function_call else None)
 
     def fail(self, status: str, text: str) -> None:
@@ -216,11 +217,18 @@ class Reply:
         return None
 
     def _hidden_reasoning(self) -> int | None:
-        """Billed tokens that were not streamed. A summary of the reasoning leaves at least this many."""
+        """Billed tokens that were not streamed. Where a summary of the reasoning was, this is an estimate."""
         reported = _count(self._usage, "completion_tokens_details", "reasoning_tokens") or self._unlisted()
         if not reported or "</think>" in "".join(self._texts):
             return None
-        return reported - self._thought_characters // 4 if self._thought_characters < reported else None
+        answer = [text.encode(errors="replace") for text in self._texts if text]
+        answer_tokens = (_count(self._usage, "completion_tokens") or 0) + self._unlisted() - reported
+        if answer and answer_tokens > 0:  # the answer shows how many tokens this server's chunks and bytes stand for
+            times = max(self._thought_chunks / len(answer), self._thought_bytes / sum(map(len, answer)))
+            if times * answer_tokens < _SUMMARY_SHARE * reported:
+                return reported - round(times * answer_tokens)
+        is_summary = self._thought_bytes < reported  # a token is at least one byte
+        return reported - max(self._thought_chunks, self._thought_bytes // 4) if is_summary else None
 
     def _unlisted(self) -> int:
         """Tokens that some providers count in the total but not in the completion."""
@@ -235,7 +243,9 @@ class Reply:
         if "</think>" in text:  # a template may have opened the tag in the prompt
             answer = text.partition("</think>")[2]
         else:
-            answer = "" if "<think>".startswith(text.lstrip()[:7]) else text
+            opening = text.lstrip()[:7]
+            is_cut_tag = self.finish_reason == "length" and "<think>".startswith(opening)
+            answer = "" if opening == "<think>" or is_cut_tag else text
         if not answer.strip():
             return "", None
         start = len(text) - len(answer.lstrip())
@@ -271,7 +281,7 @@ class Reply:
             tokens, row.token_source = count("".join(self._texts)), "tokenizer"
         if not tokens:
             tokens, row.token_source = len(self.times), "chunks"
-        row.output_tokens, row.input_tokens = tokens, _count(usage, "prompt_tokens")
+        row.output_tokens, row.input_tokens = tokens, _count(usage, "prompt_tokens") or None
         first = _count(self._first_usage, "completion_tokens")
         row.first_chunk_tokens = first if first and first < tokens else None
         computed = _count(timings, "prompt_n")
