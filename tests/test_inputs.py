@@ -182,3 +182,31 @@ def test_tasks_are_seeded_varied_and_known_by_construction(task):
     assert made[:20] == tasks.generate(task, 20, 1) != tasks.generate(task, 20, 2)
     assert len({item.text for item in made}) == 300
     assert all(grading.grade(task, item.expected, item.expected) == (True, True) for item in made)
+
+
+@pytest.mark.parametrize("times", [("1700000000", "1700000060"), ("0.0", "1.5")])
+def test_seconds_under_mooncake_s_names_are_refused(times):
+    with pytest.raises(BadInput, match="look like seconds"):
+        traces.read_trace(saved([["timestamp", "input_length", "output_length"], *([time, 1, 1] for time in times)]))
+
+
+def test_a_unit_that_was_assumed_and_a_column_that_is_not_sent_are_noted(capsys):
+    traces.read_trace(saved([["timestamp", "input_length", "output_length"], [0, 1, 1], [60, 1, 1]]))
+    files.read_items(saved([["system", "prompt"], ["Be terse", "Why?"]]))
+    said = capsys.readouterr().err
+    assert "read as milliseconds, so the trace lasts 0.06 s" in said and "'system' is not sent" in said
+
+
+def test_a_quote_that_swallows_rows_of_a_tsv_is_refused_and_a_cell_of_code_is_not():
+    Path("a.tsv").write_text('id\tprompt\n1\t"To be\n2\tsecond\n3\tthe end"\n')
+    Path("b.tsv").write_text('id\tprompt\n1\t"def f():\n\treturn 1"\n')
+    with pytest.raises(BadInput, match="a.tsv:2: a quote opens here and closes on line 4"):
+        files.read_items(Path("a.tsv"))
+    assert [item.text for item in files.read_items(Path("b.tsv"))] == ["def f():\n\treturn 1"]
+
+
+def test_a_message_of_text_parts_is_text():
+    Path("a.jsonl").write_text(
+        json.dumps({"messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]})
+    )
+    assert files.read_items(Path("a.jsonl")) == [files.ask("Hi")]

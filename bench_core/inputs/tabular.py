@@ -147,10 +147,21 @@ def _delimited(path: Path, text: str, separator: str, strict: bool = True) -> It
     line = 1
     try:
         for cells in reader:
+            if strict and separator == "\t" and _swallows_rows(cells):
+                raise BadInput(
+                    f"{path.name}:{line}: a quote opens here and closes on line {reader.line_num}, so these may be "
+                    "one row or several. Save the file as CSV or JSONL."
+                )
             yield from _filled([(line, cells)])
             line = reader.line_num + 1
     except csv.Error as error:
         raise BadInput(f"{path.name}:{line}: broken quoting ({error}). Double a quote inside quotes.") from None
+
+
+def _swallows_rows(cells: list[str]) -> bool:
+    """Many writers of TSV do not quote, so a quoted cell whose every line is a whole row can be read two ways."""
+    lines = "\t".join(cells).split("\n")
+    return len(cells) > 1 < len(lines) and all(x.count("\t") == len(cells) - 1 and x[0] != "\t" for x in lines)
 
 
 def _markdown(path: Path, text: str, is_header: IsHeader) -> Lines:

@@ -44,6 +44,8 @@ def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] =
     if not column and sum(table.column(name) is not None for name in columns) > 1:
         raise BadInput(f"{path.name}:1: more than one column could hold the prompt. Name one with `prompt_column`.")
     assert at is not None
+    if (system_at := table.column("system", "system_prompt")) not in (None, at):
+        note(f"{path.name}: '{table.header[system_at]}' is not sent. To send it, give a list of `messages`.")  # type: ignore[index]
     items = []
     for line, cells in table.rows:
         try:
@@ -100,6 +102,8 @@ def _item(cell: Any) -> Item | None:
     for turn in cell:
         fields = {key.lower(): value for key, value in turn.items()} if isinstance(turn, dict) else {}
         role, content = fields.get("role", fields.get("from")), fields.get("content", fields.get("value"))
+        if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
+            content = "\n".join(_text(part.get("text") or "", "message") for part in content)
         if not isinstance(role, str) or not isinstance(content, str):
             raise ValueError("each message needs a `role` and a `content` that is text")
         role = role.strip().lower()

@@ -15,7 +15,8 @@ MAX_BYTES = 128 * MIB
 MAX_TOKENS = 2_000_000
 SHARED_BLOCK_TOKENS = 512  # what one of Mooncake's hash ids stands for
 _MILLISECONDS = ("time_ms", "timestamp_ms", "arrival_ms")
-_TIME = ("time_s", "timestamp_s", "arrival_s", *_MILLISECONDS, "timestamp", "time", "arrival_time")
+_NO_UNIT = ("timestamp", "time", "arrival_time")
+_TIME = ("time_s", "timestamp_s", "arrival_s", *_MILLISECONDS, *_NO_UNIT)
 _INPUT = ("input_tokens", "ContextTokens", "input_length", "prompt_tokens", "Request tokens")
 _OUTPUT = ("output_tokens", "GeneratedTokens", "output_length", "completion_tokens", "Response tokens")
 
@@ -51,6 +52,17 @@ def read_trace(path: Path) -> list[Arrival]:
     if len(kept) < len(arrivals):
         note(f"{path.name}: {len(arrivals) - len(kept)} requests have zero tokens and are left out.")
     first = kept[0].time_s
+    if time_name in map(tabular.key_of, _NO_UNIT) and re.fullmatch(r"[\d.,]+", str(table.rows[0][1][time_at])):
+        in_seconds = 1e6 < first < 1e7 or any(round(item.time_s * 1e3, 3) % 1 for item in kept)  # a date, or fractions
+        if is_mooncake and shared_at is None and in_seconds:
+            raise BadInput(
+                f"{path.name}:1: the columns are Mooncake's, which counts milliseconds, but the times look like "
+                "seconds. Name the column time_s or time_ms."
+            )
+        note(
+            f"{path.name}: '{table.header[time_at]}' is read as {'milli' * is_mooncake}seconds, so the trace lasts "
+            f"{kept[-1].time_s - first:,.6g} s. If that is wrong, name the column time_s or time_ms."
+        )
     for arrival in kept:
         arrival.time_s = round(arrival.time_s - first, 6)
     return kept
