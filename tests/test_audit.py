@@ -113,3 +113,22 @@ def test_a_vllm_result_is_recomputed():
     ] == pytest.approx([2, 1, 2, 0.2, 0.01])
     with pytest.raises(BadInput, match="--save-detailed"):
         import_run(Path(write({"model_id": "m"}, "v.json")), Path("other"), None)
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "ratios"),
+    [
+        ("Throughput (tok/min)", "300000", [1]),
+        ("Throughput (k tok/s)", "5", [1]),
+        ("Throughput (ktok/s)", "5.0", [1]),
+        ("Throughput (M tokens per hour)", "18", [1]),
+        ("Min throughput (tok/s)", "5000", [1]),
+        ("Throughput", "300000 tokens/min", [1]),
+        ("Throughput", "5k", [1]),
+        ("Throughput", "50 req/s", []),
+        ("Throughput (chars/s)", "20000", []),
+    ],
+)
+def test_a_throughput_s_unit_is_converted_or_left_unchecked(header, cell, ratios):
+    Path("t.csv").write_text(f"Streams,Output tokens,Latency (s),{header}\n100,100,2.00,{cell}\n")
+    assert [row["ratio"] for row in audit("t.csv")[1]["checked"]] == pytest.approx(ratios)

@@ -1,5 +1,6 @@
 """Reads a table as people publish it: finds its columns and their units."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
@@ -148,6 +149,22 @@ def _unit_seconds(unit: str) -> float | None:
     return _SECONDS.get(unit.rstrip(".")) or _SECONDS.get(unit.removesuffix("s"))
 
 
+def _rate_scale(text: str) -> float | None:
+    """The tokens/s that one of a throughput's unit stands for. None if it does not count tokens."""
+    words = _words(re.sub(r"1[,.]000", "1000", text))
+    if re.search(r"\b(req|quer|qps|rp[sm]|char|word|sample|[kmg]?b(yte)?s?\b)", words):
+        return None
+    scales = {
+        r"\b(k|1000s?|thousands?) ?(of )?(tok|t\b|tp[sm]|$)|\bx ?1000\b": 1e3,
+        r"\b(m|millions?) ?(of )?tok": 1e6,
+        r"\b(min|minutes?|k?tpm)\b": 1 / 60,
+        r"\b(h|hr|hours?)\b": 1 / 3600,
+    }
+    if re.search(r"^min\b|\bthroughput min$", words):  # the least, not the minute
+        return 1.0
+    return math.prod(scale for pattern, scale in scales.items() if re.search(pattern, words))
+
+
 def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Rows, at: int) -> Figure | None:
     is_time = role in ("ttft", "latency")
     if not re.search(r"\d", str(cell)):  # a word such as "failed" stands where there is no figure
@@ -162,9 +179,9 @@ def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Ro
     figure = numbers.read_figure(cell, mark, whole=whole)
     if figure is None or not figure.value:
         return None
-    if not is_time:
+    if role in _COUNTS:
         return figure
-    scale = _unit_seconds(unit)
+    scale = _unit_seconds(unit) if is_time else _rate_scale(figure.unit or table.header[at])
     if scale is None and role == "latency":
         raise ValueError(f"'{cell}' has no known unit. Say which with --column \"latency={table.header[at]}:ms\" or :s")
-    return Figure(figure.value * scale, figure.step * scale, "s") if scale else None
+    return Figure(figure.value * scale, figure.step * scale, "s" if is_time else "tok/s") if scale else None
