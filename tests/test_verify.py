@@ -82,6 +82,14 @@ def test_one_number_in_a_table(name):
     assert re.search(rf"Fault: {name}.*: is not the table that the rows give\n1 fault", faults())
 
 
+@pytest.mark.parametrize("name", ["draft.md", "index.html", "tables/speed.md"])
+def test_an_invented_table_beside_the_true_ones(name):
+    with_tables()
+    with Path("run", name).open("a") as file:
+        file.write("\n| TTFT |\n|--:|\n| 1 |\n<table></table>")
+    assert f"Fault: {name}" in faults()
+
+
 def test_a_table_that_other_code_wrote_is_a_note():
     with_tables()
     falsify("draft.md")

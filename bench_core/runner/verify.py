@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Container, Iterator
+import re
+from collections.abc import Collection, Iterator
 from html import unescape
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from bench_core.study import workspace
 
 _TOLERANCE = 1e-9  # sums may round otherwise on another processor
 _MAX_ROWS_NAMED = 10
+_MARKDOWN_RULE = r"(?m)^(?=.*\|)(?=.*-)[ |:-]+$"  # the line under a table's header
 
 
 def verify(run: Path) -> tuple[list[str], list[str]]:
@@ -63,7 +65,7 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
         found = [line for line in found if ".records" in line]
     if not same_code:
         remarks.append("other code analysed this run, so the summary's wording and newer fields are not compared")
-    tables = _changed_tables(run, runs, actual)
+    tables = _changed_tables(run, runs, [name for name in manifest.files if name in actual])
     ours = sha256_of(workspace.SHIPPED / "notebooks" / "report.ipynb")
     if same_code and manifest.plan.inputs.get("report.notebook") == ours:
         found += [f"{place}: is not the table that the rows give" for place in tables]
@@ -90,7 +92,7 @@ def _changed_rows(part: Path) -> list[str]:
     return named[:_MAX_ROWS_NAMED]
 
 
-def _changed_tables(run: Path, runs: Runs, files: Container[str]) -> list[str]:
+def _changed_tables(run: Path, runs: Runs, files: Collection[str]) -> list[str]:
     """Where a table is not as the rows give it: in its own files, in the draft or in the report's page."""
 
     def read(name: str) -> str:
@@ -99,14 +101,16 @@ def _changed_tables(run: Path, runs: Runs, files: Container[str]) -> list[str]:
     def bare(text: str) -> str:  # rendering a page rewrites its entities and blanks
         return "".join(unescape(text).split())
 
-    pages = {name: bare(read(name)) for name in (DRAFT, "index.html") if name in files}
-    places = []
-    for table in (part for section in SECTIONS.values() for part in section(runs) if isinstance(part, Table)):
-        own = {f"tables/{table.name}.{suffix}": text for suffix, text in writers.texts(table).items()}
-        places += [name for name, text in own.items() if name in files and read(name) != text]
-        within = {DRAFT: writers.markdown(table), "index.html": writers.html(table)}
-        if any(name in files for name in own):
-            places += [f"{name} ({table.name})" for name, page in pages.items() if bare(within[name]) not in page]
+    tables = [part for section in SECTIONS.values() for part in section(runs) if isinstance(part, Table)]
+    texts = {f"tables/{table.name}.{kind}": text for table in tables for kind, text in writers.texts(table).items()}
+    stored = [name for name in files if name.startswith("tables/") and not name.endswith(".xlsx")]
+    places = [name for name in stored if read(name) != texts.get(name)]
+    shown = [table for table in tables if f"tables/{table.name}.md" in files]
+    for name, write, mark in ((DRAFT, writers.markdown, _MARKDOWN_RULE), ("index.html", writers.html, "(?i)<table")):
+        if name in files:
+            page = bare(text := read(name))
+            places += [f"{name} ({table.name})" for table in shown if bare(write(table)) not in page]
+            places += [f"{name} (a further table)"] * (len(re.findall(mark, text)) > len(shown))
     return places
 
 
