@@ -22,7 +22,7 @@ _ROWS_IN_VIEW = 18  # the page gives a table that much height
 MAX_RESPONSES_DRAWN = 2000  # for each point; evenly spaced ones draw the same curve
 _IN_JUPYTERLAB = (  # which would break a figure from its interval, and set prose to the right
     "<style>.jp-RenderedHTML .table :is(td.word, td.number) {white-space: nowrap}"
-    ".jp-RenderedHTML .table :is(.word, .phrase, .long) {text-align: left}"
+    ".jp-RenderedHTML .table :is(th, td):not(.number) {text-align: left}"
     ".jp-RenderedHTML .table .scroll {overflow-x: auto} .jp-RenderedHTML figure.table {margin: 0}</style>"
 )
 

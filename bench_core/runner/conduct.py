@@ -61,17 +61,23 @@ def _conduct(run: Path, manifest: Manifest, plan: Draft, parts: list[tuple[str, 
         problems = []
         with terminal.progress_display() as show:
             for family, scenario in parts:
-                if not was_stopped() and not any(end.status == "budget" for end in lifecycle.ends(run, manifest)):
+                if not was_stopped() and not _is_spent(run, manifest):
                     work = _measuring(run, manifest, plan, family, scenario)
                     problems.append(_in_thread(work, lambda: show(progress.read(run, plan.study, plan.points))))
         lifecycle.conclude(run, manifest, next(filter(None, problems), None))
         status = publishing.finish(run, manifest, start_report)
     if manifest.status != "complete":
-        say(
-            f"Status {manifest.status}: {manifest.reason}. To go on: benchbook run --resume {terminal.shown(run)}",
-            error=True,
+        advice = (
+            "The budget is part of the pinned plan, so a larger one needs a new run."
+            if _is_spent(run, manifest)
+            else f"To go on: benchbook run --resume {terminal.shown(run)}"
         )
+        say(f"Status {manifest.status}: {manifest.reason}. {advice}", error=True)
     return INTERRUPTED if was_stopped() and manifest.status == "interrupted" else status
+
+
+def _is_spent(run: Path, manifest: Manifest) -> bool:
+    return any(end.status == "budget" for end in lifecycle.ends(run, manifest))
 
 
 def _measuring(run: Path, manifest: Manifest, plan: Draft, family: str, name: str) -> Callable[[], str | None]:

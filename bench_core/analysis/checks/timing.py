@@ -44,11 +44,16 @@ def load(item: Evidence, figures: Figures) -> Findings:
     if item.manifest.origin != "benchbook":  # an import's load was read off its requests, so there is no plan to miss
         return
     if planned and achieved is not None and achieved < limits.load_reached * planned:
+        cause = (
+            "Requests waited on connections or on `max_in_flight`. Raise `duration`, or lower the rate."
+            if point.load == "open"
+            else "Streams waited on connections, rate limits or usage that came long after the reply; or there were "
+            "too few requests. Raise `requests`, or lower the load."
+        )
         yield (
             "load_not_reached",
             severity_if(achieved < limits.load_invalid * planned),
-            f"The load reached {achieved:.3g} of {planned:.4g} {unit}. Streams waited on connections or rate limits, "
-            "or there were too few requests. Raise `requests`, or lower the load.",
+            f"The load reached {achieved:.3g} of {planned:.4g} {unit}. {cause}",
         )
     if slots and (point.concurrency or 0) > slots:
         yield "queued", "note", f"{point.concurrency} streams share {slots} slots, so TTFT includes queueing."
