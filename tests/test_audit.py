@@ -125,6 +125,7 @@ def test_a_vllm_result_is_recomputed():
         ("Min throughput (tok/s)", "5000", [1]),
         ("Throughput", "300000 tokens/min", [1]),
         ("Throughput", "5k", [1]),
+        ("Throughput in tok/s at 1000 tokens in", "5000", [1]),
         ("Throughput", "50 req/s", []),
         ("Throughput (chars/s)", "20000", []),
     ],

@@ -190,10 +190,10 @@ def test_seconds_under_mooncake_s_names_are_refused(times):
         traces.read_trace(saved([["timestamp", "input_length", "output_length"], *([time, 1, 1] for time in times)]))
 
 
-def test_a_unit_that_was_assumed_and_a_column_that_is_not_sent_are_noted(capsys):
+def test_a_unit_that_was_assumed_and_a_column_that_is_not_sent_are_noted(caplog):
     traces.read_trace(saved([["timestamp", "input_length", "output_length"], [0, 1, 1], [60, 1, 1]]))
     files.read_items(saved([["system", "prompt"], ["Be terse", "Why?"]]))
-    said = capsys.readouterr().err
+    said = caplog.text
     assert "read as milliseconds, so the trace lasts 0.06 s" in said and "'system' is not sent" in said
 
 

@@ -152,16 +152,15 @@ def _unit_seconds(unit: str) -> float | None:
 def _rate_scale(text: str) -> float | None:
     """The tokens/s that one of a throughput's unit stands for. None if it does not count tokens."""
     words = _words(re.sub(r"1[,.]000", "1000", text))
-    if re.search(r"\b(req|quer|qps|rp[sm]|char|word|sample|[kmg]?b(yte)?s?\b)", words):
+    if "tok" not in words and re.search(r"\b(req|quer|qps|rp[sm]|char|word|sample|[kmg]?b(yte)?s?\b)", words):
         return None
+    rate = r" ?(of )?(t(ok\w*)? (per )?(s|sec\w*|min\w*|h|hr|hour)|tp[sm])\b"
     scales = {
-        r"\b(k|1000s?|thousands?) ?(of )?(tok|t\b|tp[sm]|$)|\bx ?1000\b": 1e3,
-        r"\b(m|millions?) ?(of )?tok": 1e6,
-        r"\b(min|minutes?|k?tpm)\b": 1 / 60,
-        r"\b(h|hr|hours?)\b": 1 / 3600,
+        rf"\b(k|1000s?|thousands?){rate}|\b(k|thousands|x ?1000)$": 1e3,
+        rf"\b(m|millions?){rate}": 1e6,
+        r"(tok\w*|\bt|per) min(ute)?\b|tpm\b": 1 / 60,  # a bare "min" is the least, not the minute
+        r"(tok\w*|\bt|per) (h|hr|hour)\b": 1 / 3600,
     }
-    if re.search(r"^min\b|\bthroughput min$", words):  # the least, not the minute
-        return 1.0
     return math.prod(scale for pattern, scale in scales.items() if re.search(pattern, words))
 
 

@@ -45,7 +45,7 @@ def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] =
         raise BadInput(f"{path.name}:1: more than one column could hold the prompt. Name one with `prompt_column`.")
     assert at is not None
     if (system_at := table.column("system", "system_prompt")) not in (None, at):
-        note(f"{path.name}: '{table.header[system_at]}' is not sent. To send it, give a list of `messages`.")  # type: ignore[index]
+        note(f"{path.name}: '{table.header[system_at]}' is not sent. To send it, give a list of `messages`.")
     items = []
     for line, cells in table.rows:
         try:
