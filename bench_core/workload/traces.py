@@ -52,9 +52,10 @@ def read_trace(path: Path) -> list[Arrival]:
     if len(kept) < len(arrivals):
         note(f"{path.name}: {len(arrivals) - len(kept)} requests have zero tokens and are left out.")
     first = kept[0].time_s
-    if time_name in map(tabular.key_of, _NO_UNIT) and re.fullmatch(r"[\d.,]+", str(table.rows[0][1][time_at])):
+    is_assumed = time_name in map(tabular.key_of, _NO_UNIT) and not (is_mooncake and shared_at is not None)
+    if is_assumed and re.fullmatch(r"[\d.,]+", str(table.rows[0][1][time_at])):
         in_seconds = 1e6 < first < 1e7 or any(round(item.time_s * 1e3, 3) % 1 for item in kept)  # a date, or fractions
-        if is_mooncake and shared_at is None and in_seconds:
+        if is_mooncake and in_seconds:
             raise BadInput(
                 f"{path.name}:1: the columns are Mooncake's, which counts milliseconds, but the times look like "
                 "seconds. Name the column time_s or time_ms."
