@@ -208,8 +208,7 @@ class Driver:
     def _add_text(self, row: Request, prompt: Prompt, reply: Reply) -> None:
         orders, grader = self._orders, self._orders.workload.material.grader
         if row.error or orders.endpoint.key:
-            for name in ("error", "served_by", "response_id", "finish_reason"):
-                setattr(row, name, orders.endpoint.without_key(getattr(row, name)))
+            orders.endpoint.clear_key(row)
         if grader and prompt.expected is not None:
             graded = grading.grade(grader, reply.answer()[0], prompt.expected)
             row.format_ok, row.correct = graded if row.status == "ok" else (False, False)

@@ -9,6 +9,7 @@ from urllib.parse import quote, urlsplit
 import certifi
 from msgspec import Struct
 
+from bench_core.record.schema import Request
 from bench_core.study.targets import Target
 from bench_core.worker.reply import clean
 from bench_core.workload.files import Item
@@ -37,6 +38,11 @@ class Endpoint(Struct, kw_only=True):
             for form in {self.key, quote(self.key, safe=""), self.key.replace("/", "\\/")}:
                 text = text.replace(form, "[key]")
         return clean(text, limit)
+
+    def clear_key(self, row: Request) -> None:
+        """Takes the key out of every field of a row that holds the server's words."""
+        for name in ("error", "served_by", "response_id", "finish_reason"):
+            setattr(row, name, self.without_key(getattr(row, name)))
 
 
 def endpoint_of(target: Target, url: str) -> Endpoint:

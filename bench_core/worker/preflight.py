@@ -180,9 +180,8 @@ class Preflight:
             body = dialect.body(Prompt(ask(text).messages, None, PROBE_TOKENS))
             await self._exchange(self._client.encode(dialect.route, body), reply)
             reply.record(row)
-            row.sent_s, row.error = reply.sent - self.origin, self.endpoint.without_key(row.error)
-            row.finish_reason = self.endpoint.without_key(row.finish_reason)
-            row.served_by = row.response_id = None
+            row.sent_s, row.served_by, row.response_id = reply.sent - self.origin, None, None
+            self.endpoint.clear_key(row)
             self.recorder.finished(row)
             self._refuse_if_final(row.http_status, row.status, row.error)
             self._silent = row.status == "timeout"
