@@ -219,16 +219,19 @@ class Reply:
     def _hidden_reasoning(self) -> int | None:
         """Billed tokens that were not streamed. Where a summary of the reasoning was, this is an estimate."""
         reported = _count(self._usage, "completion_tokens_details", "reasoning_tokens") or self._unlisted()
-        if not reported or "</think>" in "".join(self._texts):
+        if not reported or "</think>" in (answer := "".join(self._texts)):
             return None
-        answer = [text.encode(errors="replace") for text in self._texts if text]
-        answer_tokens = (_count(self._usage, "completion_tokens") or 0) + self._unlisted() - reported
+        answer_tokens = self._billed() - reported
         if answer and answer_tokens > 0:  # the answer shows how many tokens this server's chunks and bytes stand for
-            times = max(self._thought_chunks / len(answer), self._thought_bytes / sum(map(len, answer)))
+            chunks, size = len(self._texts) - self._texts.count(""), len(answer.encode(errors="replace"))
+            times = max(self._thought_chunks / chunks, self._thought_bytes / size)
             if times * answer_tokens < _SUMMARY_SHARE * reported:
                 return reported - round(times * answer_tokens)
         is_summary = self._thought_bytes < reported  # a token is at least one byte
         return reported - max(self._thought_chunks, self._thought_bytes // 4) if is_summary else None
+
+    def _billed(self) -> int:
+        return (_count(self._usage, "completion_tokens") or 0) + self._unlisted()
 
     def _unlisted(self) -> int:
         """Tokens that some providers count in the total but not in the completion."""
@@ -275,7 +278,7 @@ class Reply:
 
     def _record_tokens(self, row: Request, count: Callable[[str], int] | None, answer_at: int | None) -> None:
         usage, timings = self._usage, self._timings
-        tokens, row.token_source = (_count(usage, "completion_tokens") or 0) + self._unlisted(), "usage"
+        tokens, row.token_source = self._billed(), "usage"
         tokens = tokens or _count(timings, "predicted_n") or 0
         if not tokens and count and not self._thought_chunks:
             tokens, row.token_source = count("".join(self._texts)), "tokenizer"
