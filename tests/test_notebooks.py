@@ -31,6 +31,10 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SMALL = {"output_tokens": 8, "requests": 2, "repeats": 2}
 
 
+def code_of(path):
+    return ["".join(cell["source"]) for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_is_short_clean_and_has_literal_parameters(path):
     cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
@@ -85,8 +89,7 @@ def test_the_other_notebooks_measure_and_show_their_results(notebook, keys, tabl
     """Their cells run in this process, which spares a kernel each."""
     shown, names = [], {}
     monkeypatch.setattr("bench_core.report.page.display", lambda data, **_: shown.append(data))
-    cells = json.loads((ROOT / "notebooks" / f"{notebook}.ipynb").read_text())["cells"]
-    parameters, *rest = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    parameters, *rest = code_of(ROOT / "notebooks" / f"{notebook}.ipynb")
     exec(parameters, names)
     names |= keys | {"family": write({"targets": [reference(reasoning_tokens=2)]}, "mine.yaml")}
     exec("\n".join(rest), names)
@@ -96,7 +99,7 @@ def test_the_other_notebooks_measure_and_show_their_results(notebook, keys, tabl
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_after_a_bad_parameter_no_earlier_run_is_left_to_show(path):
-    cells = ["".join(cell["source"]) for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
+    cells = code_of(path)
     names = {"runs": "earlier", "page": "earlier"}
     exec(cells[0], names)
     names["run"] = "nowhere"
