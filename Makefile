@@ -16,7 +16,7 @@ test: $(STAMP)
 	.venv/bin/pytest -q -n 3 --dist worksteal
 
 lab: $(STAMP)
-	.venv/bin/jupyter lab notebooks
+	.venv/bin/jupyter lab --LabApp.default_url=/lab/tree/notebooks/rounds.ipynb
 
 $(STAMP): environment.yml pyproject.toml
 	rm -rf .venv

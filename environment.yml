@@ -9,6 +9,7 @@ dependencies:
   - llama-cpp-python=0.3.16
   - llama.cpp=6191
   - pip:
+      - beautifulsoup4==4.15.0
       - click==8.5.1
       - filelock==4.7.0
       - gguf==0.19.0
@@ -17,6 +18,7 @@ dependencies:
       - ipykernel==7.4.0
       - jupyterlab==4.7.0
       - matplotlib==3.11.2
+      - mistune==3.4.0
       - ml-dtypes==0.7.0
       - msgspec==0.23.0
       - nbconvert==7.18.0

@@ -1,13 +1,22 @@
 """What a notebook needs. Names load on first use, so that the command and the worker start quickly."""
 
-from importlib import import_module
+import pkgutil
 from typing import Any
 
 _HOMES = {
-    "plan": "runner.notebook_api",
-    "measure": "runner.notebook_api",
-    "load_runs": "analysis.runs",
-    "Page": "report.page",
+    "plan": "runner.notebook_api:plan",
+    "measure": "runner.notebook_api:measure",
+    "load_runs": "analysis.runs:load_runs",
+    "Page": "report.page:Page",
+    "words": "report.words",
+    "accrued": "metrics:accrued",
+    "Scenario": "study.scenarios:OwnScenario",
+    "Grid": "study.fields:Grid",
+    "Duration": "study.fields:Duration",
+    "Recipe": "study.recipe:Recipe",
+    "Rounds": "study.recipe:Rounds",
+    "Closed": "study.recipe:Closed",
+    "Open": "study.recipe:Open",
 }
 __all__ = list(_HOMES)
 
@@ -15,4 +24,4 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"bench_core has no {name!r}; it offers {', '.join(__all__)}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return pkgutil.resolve_name(f"{__name__}.{_HOMES[name]}")

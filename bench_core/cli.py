@@ -157,8 +157,8 @@ def report(runs: tuple[Path], overrides: tuple[str], out: Path | None) -> int:
 @click.argument("run", type=FOLDER)
 def verify(run: Path) -> int:
     """Check a run's hashes, and recompute its numbers from the raw rows."""
-    from bench_core.runner import verify as checking
     from bench_core.runner.terminal import say
+    from bench_core.tools import verify as checking
 
     faults, remarks = checking.verify(run)
     but = ", but for the notes above" if remarks else ""
@@ -185,8 +185,8 @@ def verify(run: Path) -> int:
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def audit(table: Path, output_tokens: int | None, columns: tuple[str], as_json: bool) -> int:
     """Check the arithmetic of a published table (CSV, Markdown or xlsx)."""
-    from bench_core.analysis import audit as auditing
     from bench_core.runner.terminal import say
+    from bench_core.tools import audit as auditing
 
     if any("=" not in column for column in columns):
         raise BadInput('--column takes ROLE=HEADER, as in --column "throughput=Total speed".')
@@ -201,20 +201,22 @@ def audit(table: Path, output_tokens: int | None, columns: tuple[str], as_json: 
 @click.option("--name", help="What to call the target.  [default: the file's model, or its name]")
 def import_(file: Path, out: Path, name: str | None) -> int:
     """Make a run from AIPerf's profile_export.jsonl or vLLM's detailed JSON."""
-    from bench_core.record.importers import import_run
     from bench_core.runner import lifecycle, publishing
+    from bench_core.study import workspace
+    from bench_core.tools.importers import import_run
 
     run = out.absolute()
     manifest = import_run(file, run, name)
-    with lifecycle.alive(run, manifest), publishing.report_kernel([run], run, {}) as start_report:
+    source = workspace.named("notebooks", "report", Path.cwd())
+    with lifecycle.alive(run, manifest), publishing.report_kernel(source, [run], run, {}) as start_report:
         return publishing.finish(run, manifest, start_report)
 
 
 @main.command()
 def calibrate() -> None:
     """Measure this machine's client error and ceiling."""
-    from bench_core.runner import calibrate as calibrating
     from bench_core.runner.terminal import say, show_table
+    from bench_core.tools import calibrate as calibrating
 
     levels = []
     for level in calibrating.calibrate():

@@ -1,7 +1,13 @@
-"""The failures that a user can mend. They are shown as a message, never as a traceback."""
+"""The failures that a user can fix. They are shown as a message, never as a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Explained(Exception):
@@ -25,7 +31,38 @@ class Unavailable(Explained):
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
-    """The mend for a name that is not among the known ones."""
+    """The fix for a name that is not among the known ones."""
     names = sorted(known)
     close = difflib.get_close_matches(str(word).lower(), names, n=1)
     return f"did you mean '{close[0]}'?" if close else f"choose from: {', '.join(names)}"
+
+
+class NotMade:
+    """Stands for what a failed cell did not make. Any use of it repeats that cell's message, and no other."""
+
+    def __init__(self, error: Explained) -> None:
+        self._message = str(error)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise BadInput(self._message)
+
+    def __repr__(self) -> str:
+        return self._message
+
+
+def stops_the_notebook(function: Callable[P, T]) -> Callable[P, T]:
+    """JupyterLab's Run All may go on after an error, into cells that use `plan`, `runs` and `page`."""
+
+    @functools.wraps(function)
+    def guarded(*arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return function(*arguments, **options)
+        except Explained as error:
+            shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+            names: dict[str, Any] = shell.user_ns if shell else {}
+            names |= {name: NotMade(error) for name in ("plan", "runs", "page") if names.get(name, 0) is None}
+            raise
+
+    return guarded

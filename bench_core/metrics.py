@@ -1,9 +1,11 @@
 """Every formula of the method. Arguments are numbers or arrays, with NaN for unknown; times are seconds."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bench_core.study.scenarios import Limits
+from bench_core.study.recipe import Slo
 from bench_core.study.targets import Target
 
 # With fewer responses, a tail percentile is little more than the slowest one.
@@ -83,22 +85,26 @@ def littles_throughput(streams: float, tokens: float, latency: float) -> float:
     return streams * tokens / latency
 
 
-def within_limits(
-    limits: Limits,
-    ok: ArrayLike,
-    delay: ArrayLike,
-    ttft: ArrayLike | None,
-    per_token: ArrayLike,
-    latency: ArrayLike | None,
-) -> np.ndarray:
-    """Whether each request met the limits, counted from its scheduled time. A failure is a miss."""
-    met = np.asarray(ok, dtype=bool)
-    for limit, value in ((limits.ttft, ttft), (limits.latency, latency)):
+def tpot_of(rows: Any) -> np.ndarray:
+    """Of one request, or of a frame of them."""
+    return tpot(rows.ttft_s, rows.last_token_s, rows.output_tokens, rows.first_chunk_tokens, rows.hidden_tokens)
+
+
+def within_limits(slo: Slo, rows: Any) -> np.ndarray:
+    """Whether a request, or each in a frame, met the limits, counted from its scheduled time. A failure is a miss."""
+    met = np.asarray(rows.status == "ok", dtype=bool)
+    delay = np.nan_to_num(_numbers(rows.sent_s) - _numbers(rows.scheduled_s))
+    for limit, value in ((slo.ttft_s, rows.ttft_s), (slo.latency_s, rows.latency_s)):
         if limit is not None:
-            met = met & (_numbers(value) + _numbers(delay) <= limit)
-    if limits.tpot is not None:  # a reply that came in one piece kept nobody waiting between tokens
-        met = met & ~(_numbers(per_token) > limits.tpot)
+            met = met & (_numbers(value) + delay <= limit)
+    if slo.tpot_s is not None:  # a reply that came in one piece kept nobody waiting between tokens
+        met = met & ~(tpot_of(rows) > slo.tpot_s)
     return met
+
+
+def attainment(met: float, sent: int, planned: int) -> float:
+    """The share of requests within the limits. One that was planned and never sent is a miss."""
+    return met / max(sent, planned, 1)
 
 
 def cost(target: Target, input_tokens: float, output_tokens: float, seconds: float) -> float | None:

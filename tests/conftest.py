@@ -22,3 +22,11 @@ def serve():
     yield start
     for server in servers:
         server.stop()
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    """What pages display."""
+    outputs = []
+    monkeypatch.setattr("bench_core.report.output.display", lambda data, **_: outputs.append(data))
+    return outputs

@@ -15,13 +15,11 @@ import bench_core
 from bench_core import cli
 from bench_core.record import folder, journal, store
 from bench_core.record.schema import Block, Request, Sample, Start
-from bench_core.report.parts import Text
-from bench_core.report.sections import SECTIONS
-from bench_core.report.table import Table
+from bench_core.report.page import every_section
 from bench_core.runner import lifecycle, pinning
 from bench_core.runner.measuring import measure_part
 from bench_core.runner.plan import draft
-from bench_core.study import loader, yaml_file
+from bench_core.study import loader, notebook_file, yaml_file
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -147,11 +145,11 @@ def measured(runs):
 
 
 def said(runs, section):
-    return " ".join(line for part in SECTIONS[section](runs) if isinstance(part, Text) for line in part.lines)
+    return " ".join(every_section(runs, names=[section]).sentences)
 
 
 def table_of(runs, section, name):
-    found = next(part for part in SECTIONS[section](runs) if isinstance(part, Table) and part.name == name)
+    found = every_section(runs, names=[section]).tables[name]
     return [dict(zip(found.headers, (cell.text for cell in cells), strict=True)) for cells in found.rows]
 
 
@@ -193,3 +191,26 @@ def everything_in(run):
     """All text in a run folder, that of the compressed rows too."""
     rows = bench_core.load_runs(run).requests.to_csv().encode()
     return rows + b"".join(path.read_bytes() for path in Path(run).rglob("*") if path.is_file())
+
+
+def notebook(name, *cells, path=None, **edits):
+    """A copy of one of our notebooks, with further cells as (source, tags...), and parameters set anew."""
+    document = json.loads((ROOT / "notebooks" / f"{name}.ipynb").read_text())
+    document["cells"][1]["source"] += [f"\n{key} = {value!r}" for key, value in edits.items()]
+    for number, (source, *tags) in enumerate(cells):
+        cell = {"id": f"added-{number}", "source": source, "metadata": {"tags": tags}, "cell_type": "markdown"}
+        code = {} if source.startswith("## ") else {"cell_type": "code", "outputs": [], "execution_count": None}
+        document["cells"].append(cell | code)
+    Path(path or "mine.ipynb").parent.mkdir(exist_ok=True)
+    return write(document, path or "mine.ipynb")
+
+
+def run_cells(path, **parameters):
+    """Run All, in this process, which spares a kernel. Returns the notebook's names."""
+    first, *rest = (cell.source for cell in notebook_file.read(Path(path)).cells if cell.is_code)
+    names = {"__name__": "__main__"}
+    exec(first, names)
+    names |= parameters
+    for source in rest:
+        exec(source, names)
+    return names

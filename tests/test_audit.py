@@ -10,9 +10,9 @@ from support import DATA, finish, invoke, only, write
 
 import bench_core
 from bench_core.errors import BadInput
-from bench_core.record.importers import import_run
-from bench_core.report.parts import main_table
+from bench_core.report.results import main_table
 from bench_core.runner import lifecycle
+from bench_core.tools.importers import import_run
 
 
 def audit(path, *options):
@@ -22,7 +22,9 @@ def audit(path, *options):
 
 def test_the_consistent_table_passes():
     status, result = audit(DATA / "published-rounds.csv")
-    assert (status, len(result["checked"]), result["unchecked"]) == (0, 12, [])
+    assert status == 0
+    assert len(result["checked"]) == 12
+    assert result["unchecked"] == []
     assert all(abs(row["ratio"] - 1) < 0.025 for row in result["checked"])
 
 
@@ -66,13 +68,18 @@ def test_the_grid_raises_four_questions_however_it_is_saved(form):
             for number, row in enumerate([["Throughput results"], [], *rows]):
                 sheet.write_row(number, 0, row)
     status, result = audit(path)
-    assert (status, len(result["checked"]), len(result["unchecked"]), len(result["questions"])) == (3, 3, 15, 4)
+    assert status == 3
+    assert len(result["checked"]) == 3
+    assert len(result["unchecked"]) == 15
+    assert len(result["questions"]) == 4
     assert all(figure in json.dumps(result["questions"]) for figure in ("31%", "2.77", "2.21", "2.44"))
 
 
 def test_a_row_of_totals_is_no_measurement():
     status, result = audit(write((DATA / "published-rounds.csv").read_text() + "Total,,9,256,30,9,99,1045\n", "t.csv"))
-    assert (status, len(result["checked"]), result["unchecked"]) == (0, 12, [])
+    assert status == 0
+    assert len(result["checked"]) == 12
+    assert result["unchecked"] == []
 
 
 def test_what_a_table_omits_or_names_oddly_can_be_given():

@@ -30,13 +30,13 @@ def test_every_verdict_and_the_ranks():
         "slow": "worse",
         "noisy": "cannot_tell",
     }
-    assert (found["slow"]["ratio"], found["slow"]["interleaved"], found["noisy"]["repeats_needed"] > 3) == (
-        2,
-        False,
-        True,
-    )
+    assert found["slow"]["ratio"] == 2
+    assert found["slow"]["interleaved"] is False
+    assert found["noisy"]["repeats_needed"] > 3
     ranks = {line["Target"]: line["Decode rank"] for line in table_of(runs, "ranking", "ranking")}
-    assert (ranks["quick"], ranks["base"], ranks["same"]) == ("1", "2 (tied)", "2 (tied)")
+    assert ranks["quick"] == "1"
+    assert ranks["base"] == "2 (tied)"
+    assert ranks["same"] == "2 (tied)"
     assert verdicts(bench_core.load_runs(runs.sources[0].path, baseline="slow"))["base"]["verdict"] == "better"
 
 
@@ -50,7 +50,8 @@ def test_confounders_are_what_differs_besides_the_varied_fact():
     found = verdicts(recorded(study(targets, closed(repeats=3), varies="provider"), lambda point: steady(point, 1)))[
         "b"
     ]
-    assert (found["confounders"], "gpu" in found["possible_confounders"]) == (["model", "precision"], True)
+    assert found["confounders"] == ["model", "precision"]
+    assert "gpu" in found["possible_confounders"]
 
 
 def grid(latency):
@@ -94,10 +95,8 @@ def test_a_crossover_a_slower_count_a_wall_and_a_failed_start_are_found():
 
 def test_none_is_found_where_none_was_programmed():
     runs = grid(lambda precision, gpus, streams: 1 / gpus)
-    assert (said(runs, "factors"), said(runs, "gpus")) == (
-        "No change of winner is shown between the loads measured.",
-        "No GPU count is shown to be slower than a smaller one.",
-    )
+    assert said(runs, "factors") == "No change of winner is shown between the loads measured."
+    assert said(runs, "gpus") == "No GPU count is shown to be slower than a smaller one."
     assert {line["Beyond"] for line in table_of(runs, "ceiling", "ceiling")} == {"limit not reached"}
 
 

@@ -9,7 +9,8 @@ import pytest
 from hatchling.build import build_wheel
 from support import RELAXED, ROOT, command, invoke, measure, write
 
-from bench_core.report.columns import FINDINGS
+import bench_core
+from bench_core.analysis.checks import CHECKS
 from bench_core.runner import conduct
 from bench_core.study import loader, model, scenarios, targets
 
@@ -48,13 +49,15 @@ def test_documented_commands_run(serve, monkeypatch):
                     assert (
                         command(*words[1:])[0] if words[1] in ("report", "import") else invoke(*words[1:]).exit_code
                     ) == 0, words
-    assert len(results) == 3 and all(point["requests_ok"] for runs in results for point in runs.entries)
+    assert len(results) == 3
+    assert all(point["requests_ok"] for runs in results for point in runs.entries)
 
 
 def test_documented_python_runs():
     for block in blocks("python"):
         exec(block, {})
-    assert "| Model " in Path("post/tables/speed.md").read_text() and Path("post/figures/wait.svg").exists()
+    assert "| Model " in Path("post/tables/speed.md").read_text()
+    assert Path("post/figures/wait.svg").exists()
 
 
 def test_documented_studies_are_valid():
@@ -75,10 +78,8 @@ def test_every_key_finding_and_link_is_there():
         model.Thresholds,
     ]
     keys = {name for kind in models for name in kind.model_fields} - {"source", "parameters"}
-    checks = "".join(path.read_text() for path in ROOT.glob("bench_core/analysis/checks/*.py"))
-    found = set(re.findall(r'"(\w+)",\s+(?:"note"|"caveat"|"invalid"|severity_if)', checks))
-    assert (len(found) > 25, [name for name in keys | found if f"`{name}" not in manual]) == (True, [])
-    assert found - set(FINDINGS) == set(re.findall(r'"(\w+)",\s+"note"', checks)) - {"stopped_early"}
+    assert [name for name in {*keys, *CHECKS} if f"`{name}" not in manual] == []
+    assert [name for name in bench_core.__all__ if not re.search(rf"`(bc\.)?{name}\b", manual)] == []
     links = [page.parent / link for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
     assert [link for link in links if not link.exists()] == []
 
@@ -90,6 +91,5 @@ def test_the_wheel_holds_the_notebooks_and_params_and_nothing_stray(monkeypatch,
     assert {name for name in names if "/bundled/" in name} == {
         f"bench_core/bundled/{path.relative_to(ROOT)}" for path in shipped
     }
-    assert "bench_core/report/page.html.j2" in names and all(
-        name.startswith(("bench_core/", "benchbook-")) for name in names
-    )
+    assert "bench_core/report/page.html.j2" in names
+    assert all(name.startswith(("bench_core/", "benchbook-")) for name in names)

@@ -25,7 +25,7 @@ from bench_core.engines.llama_server import Needs
 from bench_core.errors import BadInput
 from bench_core.study.loader import load_study
 from bench_core.study.targets import LlamaSettings, Tokenizer
-from bench_core.worker.driver import token_counter
+from bench_core.worker.exchange import token_counter
 from bench_core.workload import synthetic
 
 COMMON = "--parallel --ctx-size --n-gpu-layers --threads-http --jinja --metrics --no-context-shift "
@@ -38,8 +38,11 @@ OLD, NEW = (
 def test_flags_are_adapted_to_the_build():
     settings, needs = LlamaSettings(flash_attention=True), Needs(streams=4, context=8448, prefix_cache=False)
     (old, lacking), (new, none) = (llama_server.flags(settings, needs, text) for text in (OLD, NEW))
-    assert (old[-1], lacking) == ("--flash-attn", ["--fit off", "--cache-ram 0", "--no-cache-prompt"])
-    assert (new[:4], new[-2:], none) == (["--parallel", "4", "--ctx-size", str(4 * 8704)], ["--flash-attn", "on"], [])
+    assert old[-1] == "--flash-attn"
+    assert lacking == ["--fit off", "--cache-ram 0", "--no-cache-prompt"]
+    assert new[:4] == ["--parallel", "4", "--ctx-size", str(4 * 8704)]
+    assert new[-2:] == ["--flash-attn", "on"]
+    assert none == []
 
 
 def test_the_right_gguf_is_chosen_with_its_shards():
@@ -50,10 +53,8 @@ def test_the_right_gguf_is_chosen_with_its_shards():
         "m-f16.gguf",
         "mmproj-f16.gguf",
     ]
-    assert (model_files.choose_gguf("r", names, "q4_k_m"), model_files.choose_gguf("r", names, "F16")) == (
-        names[:2],
-        ["m-f16.gguf"],
-    )
+    assert model_files.choose_gguf("r", names, "q4_k_m") == names[:2]
+    assert model_files.choose_gguf("r", names, "F16") == ["m-f16.gguf"]
     with pytest.raises(BadInput, match="set `quantization`"):
         model_files.choose_gguf("r", names, None)
     with pytest.raises(BadInput, match="only the demo's models"):
@@ -75,7 +76,8 @@ def test_gates_disk_and_hashes_are_checked_first(monkeypatch):
         ({"model": "m.gguf", "sha256": "a" * 64}, "It is another file"),
     ]:
         result = invoke("run", write(study({"name": "t", "engine": "llama-server"} | keys)))
-        assert (result.exit_code, message in result.output) == (2, True)
+        assert result.exit_code == 2
+        assert message in result.output
     with pytest.raises(BadInput, match="GB free"):
         model_files.require_disk([model_files.Source("a/b", "c", ["d"], download_bytes=10**16)])
 
@@ -112,20 +114,18 @@ def test_the_real_model():
     status, output = command(
         "run", write(study(model | {"engine": "local"}, scenario, thresholds=RELAXED)), "--out", "run"
     )
-    assert (status, left_behind(), "Report: run/index.html" in output) == (0, [], True)
+    assert status == 0
+    assert left_behind() == []
+    assert "Report: run/index.html" in output
     rows = measured(bench_core.load_runs("run"))
-    assert (list(rows.input_tokens), list(rows.output_tokens), rows.engine_decode_s.notna().all()) == (
-        [48] * 2 * streams,
-        [8] * 2 * streams,
-        True,
-    )
+    assert list(rows.input_tokens) == [48] * 2 * streams
+    assert list(rows.output_tokens) == [8] * 2 * streams
+    assert rows.engine_decode_s.notna().all()
     assert json.loads(Path("run/manifest.json").read_text())["plan"]["models"]["f/135M"]["revision"] == target.revision
     assert not any(str(place).encode() in everything_in("run") for place in (path.parent, Path.cwd()))
 
     point = only(measure(study(model | {"engine": "llama-cpp-python"}, closed(input_tokens=48, requests=2))))
-    assert (
-        point["input_tokens_mean"],
-        point["output_tokens_total"],
-        point["cached_tokens_p50"],
-        codes(point)["engine_level"],
-    ) == (48, 16, 0, "note")
+    assert point["input_tokens_mean"] == 48
+    assert point["output_tokens_total"] == 16
+    assert point["cached_tokens_p50"] == 0
+    assert codes(point)["engine_level"] == "note"

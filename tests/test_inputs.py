@@ -117,16 +117,16 @@ def test_an_unclear_time_is_refused(moment):
 
 
 def test_a_mark_before_an_exponent_or_a_k_never_groups_thousands():
-    assert [numbers.read_figure(text, None, whole=True).value for text in ("1.313E+03", "1,313e3")] == [1313, 1313]
+    assert [numbers.read_number(text, None, whole=True).value for text in ("1.313E+03", "1,313e3")] == [1313, 1313]
     with pytest.raises(ValueError, match="ambiguous"):
-        numbers.read_figure("1.313k", None, whole=True)
+        numbers.read_number("1.313k", None, whole=True)
 
 
 @given(st.integers(0, 10**9), st.integers(1, 4), st.sampled_from([(",", "."), (".", ","), (" ", ","), ("", ".")]))
 def test_numbers_read_in_any_notation(digits, places, marks):
     value = digits / 10**places
     text = f"{value:,.{places}f}".translate({ord(","): marks[0], ord("."): marks[1]})
-    assert numbers.read_figure(f"~{text} ms", marks[1]) == pytest.approx((value, 10**-places, "ms"))
+    assert numbers.read_number(f"~{text} ms", marks[1]) == pytest.approx((value, 10**-places, "ms"))
 
 
 @given(
@@ -173,7 +173,8 @@ OBJECT = '{"name": "Ada Berg", "amount": 12.5}'
     ],
 )
 def test_graders_on_right_wrong_and_reformatted_answers(grader, expected, reply, grade):
-    assert (grading.grade(grader, reply, expected), Path("ran").exists()) == (grade, False)
+    assert grading.grade(grader, reply, expected) == grade
+    assert not Path("ran").exists()
 
 
 @pytest.mark.parametrize("task", ["extraction", "routing", "code"])
@@ -194,7 +195,8 @@ def test_a_unit_that_was_assumed_and_a_column_that_is_not_sent_are_noted(caplog)
     traces.read_trace(saved([["timestamp", "input_length", "output_length"], [0, 1, 1], [60, 1, 1]]))
     files.read_items(saved([["system", "prompt"], ["Be terse", "Why?"]]))
     said = caplog.text
-    assert "read as milliseconds, so the trace lasts 0.06 s" in said and "'system' is not sent" in said
+    assert "read as milliseconds, so the trace lasts 0.06 s" in said
+    assert "'system' is not sent" in said
 
 
 def test_a_quote_that_swallows_rows_of_a_tsv_is_refused_and_a_cell_of_code_is_not():

@@ -13,12 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import RELAXED, closed, codes, drafted, measure, measured, only, recorded, reference, row, study, write
 
-from bench_core.record.schema import Point
-from bench_core.study.scenarios import Capacity
-from bench_core.worker import driver, pacing
-from bench_core.worker.pacing import Leg
-from bench_core.workload.prompts import WARMUP_FROM, Material, Prompts, Workload
-from bench_core.workload.synthetic import WORDS, Ruler
+from bench_core.study.recipe import Closed, Search
+from bench_core.worker import loops, pacing
+from bench_core.worker.pacing import Stage
+from bench_core.workload.prompts import WARMUP_FROM, Material, Script, Workload
+from bench_core.workload.synthetic import WORDS, PromptSizing
 
 
 def gathering(count):
@@ -26,7 +25,7 @@ def gathering(count):
     return lambda call: (barrier.wait(), call.reply())
 
 
-def test_case_20_there_is_no_hidden_pool_limit(serve):
+def test_there_is_no_hidden_pool_limit(serve):
     assert (
         only(measure(study(serve(gathering(256)).url, closed(concurrency=256, warmup=256, requests=256))))[
             "requests_ok"
@@ -36,19 +35,18 @@ def test_case_20_there_is_no_hidden_pool_limit(serve):
 
 
 @pytest.mark.parametrize("streams", [17, 50])
-def test_case_21_a_round_arrives_whole_before_any_of_it_ends(serve, streams):
+def test_a_round_arrives_whole_before_any_of_it_ends(serve, streams):
     point = only(
         measure(study(serve(gathering(streams)).url, {"notebook": "rounds", "concurrency": streams, "rounds": 2}))
     )
-    assert (point["requests_ok"], point["achieved_concurrency"], point["throughput_basis"]) == (
-        2 * streams,
-        streams,
-        "active",
-    )
-    assert point["start_spread_max_s"] > 0 and point["common_active_min_s"] is not None
+    assert point["requests_ok"] == 2 * streams
+    assert point["achieved_concurrency"] == streams
+    assert point["throughput_basis"] == "active"
+    assert point["start_spread_max_s"] > 0
+    assert point["common_active_min_s"] is not None
 
 
-def test_case_22_one_slot_has_no_overlap():
+def test_one_slot_has_no_overlap():
     point = only(
         measure(
             study(
@@ -60,7 +58,7 @@ def test_case_22_one_slot_has_no_overlap():
     assert codes(point).items() >= {"no_overlap": "caveat", "queued": "note", "simulated": "note"}.items()
 
 
-def test_case_23_overhead_does_not_slow_the_schedule(monkeypatch):
+def test_overhead_does_not_slow_the_schedule(monkeypatch):
     clock, sent = SimpleNamespace(now=0.0), []
 
     async def until(moment):
@@ -70,21 +68,22 @@ def test_case_23_overhead_does_not_slow_the_schedule(monkeypatch):
         sent.append((due, clock.now))
         clock.now += 0.005
 
-    monkeypatch.setattr(driver, "_until", until)
+    monkeypatch.setattr(loops, "until", until)
     times = pacing.arrival_times("constant", 20, 60, "")
     me = SimpleNamespace(
-        _leg=Leg(repeat=0),
+        _stage=Stage(repeat=0),
         _indexes=iter(range(10_000)),
         _orders=SimpleNamespace(lead_s=0),
         _arrive=lambda index, due, places: due,
         _sink=SimpleNamespace(halted=asyncio.Event()),
     )
-    asyncio.run(driver.Driver._schedule(me, SimpleNamespace(create_task=create_task), 0, times))
-    assert (len(sent), sent[-1][1]) == (1200, 59.95)
+    asyncio.run(loops.Loop._schedule(me, SimpleNamespace(create_task=create_task), 0, times))
+    assert len(sent) == 1200
+    assert sent[-1][1] == 59.95
     assert all(due == at for due, at in sent)
 
 
-def test_case_24_a_wait_for_a_place_counts_from_the_schedule(serve):
+def test_a_wait_for_a_place_counts_from_the_schedule(serve):
     scenario = {
         "notebook": "capacity",
         "rate": 10,
@@ -109,7 +108,7 @@ def test_case_24_a_wait_for_a_place_counts_from_the_schedule(serve):
     assert (rows.sent_s.to_numpy()[1:] >= rows.end_s.to_numpy()[:-1]).all()
 
 
-def test_case_25_a_stalled_worker_says_so(serve):
+def test_a_stalled_worker_says_so(serve):
     def script(call):
         if call.number == 3:
             (worker,) = [
@@ -121,23 +120,25 @@ def test_case_25_a_stalled_worker_says_so(serve):
         call.reply()
 
     point = only(measure(study(serve(script).url, closed(requests=8), thresholds=RELAXED | {"client_lag": "5ms"})))
-    assert (codes(point)["client_limited"], point["client_lag_max_s"] >= 0.19) == ("invalid", True)
+    assert codes(point)["client_limited"] == "invalid"
+    assert point["client_lag_max_s"] >= 0.19
 
 
-def test_case_26_the_server_counts_exactly_what_was_asked(serve):
+def test_the_server_counts_exactly_what_was_asked(serve):
     server = serve()
     runs = measure(study(server.url, closed(input_tokens=[128, 2048, 8192], requests=2)))
     assert sorted(len(prompt.split()) + 9 for prompt in server.prompts) == [128, 128, 2048, 2048, 8192, 8192]
     assert all("input_length" not in codes(point) for point in runs.entries)
 
 
-def test_case_27_a_prompt_cut_short_is_invalid(serve):
+def test_a_prompt_cut_short_is_invalid(serve):
     server = serve(lambda call: call.reply(counted=min(len(call.text.split()), 463)), everything=True)
     point = only(measure(study(server.url, closed(input_tokens=1231))))
-    assert (codes(point)["input_length"], point["verdict"]) == ("invalid", "invalid")
+    assert codes(point)["input_length"] == "invalid"
+    assert point["verdict"] == "invalid"
 
 
-def test_case_28_no_prefix_is_ever_sent_twice(serve):
+def test_no_prefix_is_ever_sent_twice(serve):
     server = serve()
     for _ in range(2):
         measure(
@@ -187,7 +188,8 @@ def test_own_prompts_arrive_unchanged_and_are_not_kept(serve, cache):
     runs = measure(study(server.url, closed(prompts="mine.json", cache=cache)))
     sent = [prompt.partition("\n")[2] if cache == "cold" else prompt for prompt in server.prompts]
     assert sorted(sent) == sorted(texts * 2)
-    assert runs.requests.prompt.isna().all() and runs.requests.reply.isna().all()
+    assert runs.requests.prompt.isna().all()
+    assert runs.requests.reply.isna().all()
     assert len(runs.sources[0].manifest.plan.inputs["concurrency.prompts"]) == 64
 
 
@@ -202,12 +204,11 @@ def test_a_trace_keeps_its_times_lengths_and_shared_blocks(serve):
     rows = measured(
         measure(study(server.url, {"notebook": "capacity", "trace": "t.jsonl", "time_scale": 0.5, "warmup": 0}))
     )
-    assert (list(rows.scheduled_s - rows.scheduled_s.min()), list(rows.input_tokens)) == (
-        pytest.approx([0, 0.05, 0.2], abs=1e-6),
-        [700, 600, 40],
-    )
+    assert list(rows.scheduled_s - rows.scheduled_s.min()) == pytest.approx([0, 0.05, 0.2], abs=1e-6)
+    assert list(rows.input_tokens) == [700, 600, 40]
     _, second, first = sorted((prompt.split() for prompt in server.prompts), key=len)
-    assert first[:512] == second[:512] and first[512] != second[512]
+    assert first[:512] == second[:512]
+    assert first[512] != second[512]
 
 
 def test_a_search_ends_on_a_bracket(serve):
@@ -224,13 +225,15 @@ def test_a_search_ends_on_a_bracket(serve):
     }
     runs = measure(study(serve(script).url, scenario))
     (found,) = runs.summary["capacity"]
-    assert (found["max_rate_rps"], found["missed_rate_rps"], runs.sources[0].manifest.reason) == (40, 56.57, None)
+    assert found["max_rate_rps"] == 40
+    assert found["missed_rate_rps"] == 56.57
+    assert runs.sources[0].manifest.reason is None
 
 
 @given(st.floats(0.1, 900))
 def test_the_search_brackets_any_capacity(truth):
-    scenario, met = Capacity.model_validate({"notebook": "capacity", "name": "c", "slo": {"ttft": "1s"}}), {}
-    while (rate := pacing.next_rate(scenario, met, 1000)) is not None:
+    search, met = Search(start=1, highest=1000, tolerance=0.05), {}
+    while (rate := pacing.next_rate(search, met, 30)) is not None:
         met[rate] = rate <= truth
     assert truth / 1.05 <= max(rate for rate in met if met[rate]) <= truth
 
@@ -238,10 +241,10 @@ def test_the_search_brackets_any_capacity(truth):
 @given(st.integers(1, 40), st.integers(0, 99), st.integers(1, 8))
 def test_workers_shares_are_the_whole(streams, count, workers):
     shares = [
-        pacing.share(Leg(repeat=0, streams=streams, measured=(5, 5 + count, 1)), n, workers) for n in range(workers)
+        pacing.share(Stage(repeat=0, streams=streams, measured=(5, 5 + count, 1)), n, workers) for n in range(workers)
     ]
-    assert [index for leg in shares if leg.streams for index in range(*leg.measured)] == list(range(5, 5 + count))
-    assert sum(leg.streams for leg in shares) == streams
+    assert [index for stage in shares if stage.streams for index in range(*stage.measured)] == list(range(5, 5 + count))
+    assert sum(stage.streams for stage in shares) == streams
 
 
 def test_repeats_are_the_outer_loop_unless_we_start_the_server():
@@ -254,19 +257,16 @@ def test_repeats_are_the_outer_loop_unless_we_start_the_server():
 
 def test_lengths_follow_their_distribution():
     spread = {"min": 50, "max": 900, "mean": 200, "stddev": 60}
-    point = Point(
-        id="", family="", scenario="", target="", load="closed", input_tokens=200, input_spread=spread, output_tokens=1
-    )
-    made = Prompts(
+    made = Script(
         Workload(
             seed=1,
             nonce=random.Random(1).getrandbits(48),
-            point=point,
-            ruler=Ruler(WORDS, 9),
+            load=Closed(1, input_tokens=spread, output_tokens=1),
+            sizing=PromptSizing(WORDS, 9),
             material=Material(),
             prefixed=True,
         )
     )
-    prompts = [made[index] for index in [*range(2000), WARMUP_FROM]]
+    prompts = [made[index][0] for index in [*range(2000), WARMUP_FROM]]
     assert all(len(prompt.messages[0]["content"].split()) + 9 == prompt.input_tokens for prompt in prompts)
     assert sum(prompt.input_tokens for prompt in prompts) / 2001 == pytest.approx(200, rel=0.03)

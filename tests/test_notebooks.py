@@ -1,11 +1,14 @@
 """The notebooks, under the command and under plain papermill."""
 
-import ast
 import json
+import os
 import re
 import shutil
+import signal
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import (
@@ -16,8 +19,10 @@ from support import (
     invoke,
     left_behind,
     measure,
+    notebook,
     recorded,
     reference,
+    run_cells,
     steady,
     study,
     write,
@@ -26,6 +31,8 @@ from support import (
 import bench_core
 from bench_core.errors import BadInput
 from bench_core.record import folder
+from bench_core.study import notebook_file
+from bench_core.tools.verify import verify
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 SMALL = {"output_tokens": 8, "requests": 2, "repeats": 2}
@@ -36,22 +43,15 @@ def code_of(path):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_is_short_clean_and_has_literal_parameters(path):
-    cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
-    code = "\n".join("".join(cell["source"]) for cell in cells)
-    assert (len(code.splitlines()) <= 80, "def " in code, any(cell["outputs"] for cell in cells)) == (
-        True,
-        False,
-        False,
-    )
-    assert cells[0]["metadata"]["tags"] == ["parameters"]
-    parameters = {
-        node.targets[0].id: ast.literal_eval(node.value) for node in ast.parse("".join(cells[0]["source"])).body
-    }
-    assert path.stem == "report" or "smollm2/" in repr(bench_core.plan(path.stem, parameters))
+def test_a_notebook_is_clean_and_has_literal_parameters_that_plan(path):
+    assert not any(cell.get("outputs") for cell in json.loads(path.read_text())["cells"])
+    ours = notebook_file.read(path)
+    assert list(ours.parameters) == ours.parameter_names
+    if ours.planned:
+        assert "smollm2/" in repr(bench_core.plan(ours.planned, ours.parameters))
 
 
-def test_case_39_a_study_runs_end_to_end_and_the_folder_stands_alone(monkeypatch):
+def test_a_study_runs_end_to_end_and_the_folder_stands_alone(monkeypatch):
     spec = Path("jupyter/kernels/python3")  # a kernel of the user's, and a backend, that must not win
     spec.mkdir(parents=True)
     write(
@@ -73,11 +73,12 @@ def test_case_39_a_study_runs_end_to_end_and_the_folder_stands_alone(monkeypatch
         assert all((page.parent / link).exists() for link in re.findall(r'href="([^#"]+)"', html))
     assert (run / "index.html").read_text().count('/notebook.html"') == 2
     assert not any(place.encode() in everything_in(run) for place in (str(Path.cwd()), sys.prefix, str(ROOT)))
-    assert (invoke("verify", run).exit_code, sorted(path.name for path in run.rglob(".*"))) == (0, [])
+    assert invoke("verify", run).exit_code == 0
+    assert sorted(path.name for path in run.rglob(".*")) == []
 
 
 @pytest.mark.parametrize(
-    ("notebook", "keys", "table"),
+    ("name", "keys", "table"),
     [
         ("sustained", {"duration": "0.5s", "output_tokens": 8}, "Duration"),
         ("prefix_cache", SMALL, "Cached"),
@@ -85,27 +86,81 @@ def test_case_39_a_study_runs_end_to_end_and_the_folder_stands_alone(monkeypatch
         ("capacity", {"rate": [20, 40], "duration": "0.2s", "slo": {"ttft": "9s"}}, "Goodput"),
     ],
 )
-def test_the_other_notebooks_measure_and_show_their_results(notebook, keys, table, monkeypatch):
-    """Their cells run in this process, which spares a kernel each."""
-    shown, names = [], {}
-    monkeypatch.setattr("bench_core.report.page.display", lambda data, **_: shown.append(data))
-    parameters, *rest = code_of(ROOT / "notebooks" / f"{notebook}.ipynb")
-    exec(parameters, names)
-    names |= keys | {"family": write({"targets": [reference(reasoning_tokens=2)]}, "mine.yaml")}
-    exec("\n".join(rest), names)
-    assert all(point["requests_ok"] for point in names["runs"].entries)
-    assert (table in str(shown), "image/png" in str(shown)) == (True, True)
+def test_the_other_notebooks_measure_show_and_export_their_results(name, keys, table, shown):
+    family = write({"targets": [reference(reasoning_tokens=2)]}, "mine.yaml")
+    runs = run_cells(ROOT / "notebooks" / f"{name}.ipynb", family=family, **keys)["runs"]
+    assert all(point["requests_ok"] for point in runs.entries)
+    assert table in str(shown)
+    assert {path.suffix for path in runs.own_folder.glob("*/*")} == {
+        ".md",
+        ".csv",
+        ".html",
+        ".tex",
+        ".xlsx",
+        ".png",
+        ".svg",
+    }
+    assert not any("added later" in remark for remark in verify(runs.sources[0].path)[1])
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_after_a_bad_parameter_no_earlier_run_is_left_to_show(path):
-    cells = code_of(path)
-    names = {"runs": "earlier", "page": "earlier"}
+def test_after_a_bad_parameter_later_cells_repeat_the_one_message(path, monkeypatch):
+    cells, names = code_of(path), {"runs": "earlier", "page": "earlier", "__name__": "__main__"}
+    monkeypatch.setattr("IPython.get_ipython", lambda: SimpleNamespace(user_ns=names))
     exec(cells[0], names)
-    names["run"] = "nowhere"
-    with pytest.raises(BadInput):
-        exec(cells[1], names)
-    assert (names.get("plan"), names["runs"], names["page"]) == (None, None, None)
+    names["run"], errors = "nowhere", []
+    for cell in cells[1:]:
+        try:
+            exec(cell, names)
+        except Exception as error:
+            errors.append(error)
+    assert len(errors) > 2
+    assert {str(error) for error in errors[:3]} == {"nowhere is not a run folder: it has no readable manifest.json."}
+
+
+def test_a_parameter_that_is_changed_beside_run_is_named():
+    recorded(study(reference(), {"notebook": "rounds", "concurrency": 2}), lambda _: [], out="run")
+    said = repr(bench_core.plan("rounds", {"run": "run", "concurrency": [8], "rounds": 5}))
+    assert "not used, because `run` is set: concurrency = [8] (the run has [2])." in said
+
+
+def test_a_deleted_parameter_gets_its_default_and_a_note():
+    history = [
+        "# Parameters: edit\nfamily = 'simulated'\nconcurrency = [8]",
+        "# Parameters: edit\nfamily = 'simulated'",
+    ]
+    said = repr(bench_core.plan("rounds", {"family": "simulated", "concurrency": [8], "In": history}))
+    assert "c8" not in said
+    assert "`concurrency` is no longer in the parameters cell" in said
+
+
+def test_a_path_in_a_notebook_may_count_from_the_workspace(monkeypatch):
+    invoke("init", ".")
+    recorded(study(reference(), closed()), lambda point: steady(point, 1), out="outputs/one")
+    write("Why?", "params/mine.txt")
+    monkeypatch.chdir("notebooks")
+    assert len(bench_core.load_runs("outputs/one").points) == 1
+    assert "2 point" in repr(bench_core.plan("reasoning", {"family": "simulated", "prompts": "params/mine.txt"}))
+
+
+def test_stopping_twice_keeps_what_was_measured_and_a_saved_notebook_resumes(serve, shown):
+    def script(call):
+        if call.number == 6:
+            for _ in range(2):
+                os.kill(os.getpid(), signal.SIGINT)
+                time.sleep(0.1)
+            call.server.over.wait()
+        call.reply()
+
+    invoke("init", ".")
+    family = write({"targets": [{"name": "t", "url": serve(script).url}]}, "mine.yaml")
+    values = {"family": family, "concurrency": 1, "warmup": 0, "requests": 4, "repeats": 2, "output_tokens": 8}
+    run = bench_core.measure(bench_core.plan("concurrency", values)).sources[0]
+    assert run.manifest.status == "interrupted"
+    assert run.points[0].requests_ok == 5
+    notebook("concurrency", ("1 + 1",), path="notebooks/concurrency.ipynb", requests=4)
+    assert command("run", "--resume", run.path)[0] in (0, 3)
+    assert bench_core.load_runs(run.path).entries[0]["requests_ok"] == 8
 
 
 def test_plain_papermill_measures_and_given_a_run_only_analyses(serve):
@@ -114,13 +169,12 @@ def test_plain_papermill_measures_and_given_a_run_only_analyses(serve):
     papermill = {"program": ("-m", "papermill", ROOT / "notebooks" / "rounds.ipynb", "out.ipynb")}
     assert command("-p", "family", "mine.yaml", "-p", "concurrency", "[1, 2]", "-p", "rounds", "2", **papermill)[0] == 0
     (run,) = Path("outputs/mine").iterdir()
-    assert (len(server.calls), invoke("verify", run).exit_code) == (9, 0)
+    assert len(server.calls) == 9
+    assert invoke("verify", run).exit_code == 0
     assert command("-p", "run", run, **papermill)[0] == 0
-    assert (
-        len(server.calls),
-        "Speed of each point" in Path("out.ipynb").read_text(),
-        invoke("verify", run).exit_code,
-    ) == (9, True, 0)
+    assert len(server.calls) == 9
+    assert "Speed of each point" in Path("out.ipynb").read_text()
+    assert invoke("verify", run).exit_code == 0
 
 
 @pytest.mark.parametrize(
@@ -136,39 +190,38 @@ def test_quick_with_a_refused_key_says_one_thing_and_leaks_nothing(serve, monkey
     monkeypatch.setenv("MY_KEY", "hush-0123456789")
     server = serve(lambda call: call.answer(401, {"error": call.headers["Authorization"]}), everything=True)
     status, output = command("quick", server.url.removeprefix("http://"), "--api-key-env", "MY_KEY", "--out", "run")
-    assert (status, output.count("MY_KEY"), b"hush-0123456789" in everything_in("run") + output.encode()) == (
-        1,
-        1,
-        False,
-    )
+    assert status == 1
+    assert output.count("MY_KEY") == 1
+    assert b"hush-0123456789" not in everything_in("run") + output.encode()
     assert invoke("plan", "run/study.yaml").exit_code == 0
 
 
 def test_a_notebook_of_one_s_own_and_measuring_again_from_a_run(serve):
-    notebook = json.loads((ROOT / "notebooks" / "rounds.ipynb").read_text())
-    notebook["cells"] = notebook["cells"][:4]
-    notebook["cells"][1]["source"].append('\ngreeting = "hi"')
-    notebook["cells"][3]["source"].append("\nprint(greeting)")
+    mine = notebook("rounds", ("print(greeting)",), greeting="hi")
     server = serve()
-    scenario = {"notebook": write(notebook, "mine.ipynb"), "greeting": "howdy", "concurrency": 1, "rounds": 1}
+    scenario = {"notebook": mine, "greeting": "howdy", "concurrency": 1, "rounds": 1}
     measure(study(server.url, scenario), "first")
     refused = invoke("run", "--from", "first", input="n\n")
-    assert (refused.exit_code, "execute the notebook" in refused.output, len(server.calls)) == (2, True, 2)
+    assert refused.exit_code == 2
+    assert "execute the notebook" in refused.output
+    assert len(server.calls) == 2
     assert command("run", "--from", "first", "--yes", "--out", "again")[0] == 0
-    assert (len(set(server.prompts)), "<pre>howdy" in Path("again/f-mine/notebook.html").read_text()) == (4, True)
+    assert len(set(server.prompts)) == 4
+    assert "<pre>howdy" in Path("again/f-mine/notebook.html").read_text()
 
 
 def test_report_executes_nothing_from_a_run_and_changes_nothing_in_it():
     recorded(study([reference("a"), reference("b")], closed(repeats=2)), lambda point: steady(point, 1), out="run")
     invoke("init", "run")
     trap = f"open({str(Path('ran').absolute())!r}, 'w')"
-    notebook = json.loads(Path("run/notebooks/report.ipynb").read_text())
-    notebook["cells"][2]["source"] = trap
-    for name, text in [("notebooks/report.ipynb", notebook), ("report.ipynb", notebook), ("seaborn.py", trap)]:
-        write(text, f"run/{name}")
+    for place in ("notebooks/report.ipynb", "report.ipynb", "notebooks/concurrency.ipynb"):
+        notebook("report", (trap, "section:trap"), path=f"run/{place}")
+    write(trap, "run/seaborn.py")
     before = folder.hash_files(Path("run"))
     status, _ = command(
         "report", ".", "--set", "report.baseline=b", "--out", "../new", cwd="run", program=("-P", "-m", "bench_core")
     )
-    assert (status, Path("ran").exists(), folder.hash_files(Path("run"))) == (0, False, before)
+    assert status == 0
+    assert not Path("ran").exists()
+    assert folder.hash_files(Path("run")) == before
     assert "Each target against b" in Path("new/index.html").read_text()

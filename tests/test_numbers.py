@@ -15,44 +15,44 @@ def point_of(scenario, rows, target=TARGET, **more):
     return only(recorded(study(target, scenario), lambda _: rows, **more))
 
 
-def test_case_03_chunk_gaps_are_not_token_gaps():
+def test_chunk_gaps_are_not_token_gaps():
     point = point_of(closed(), [row(0, 0.5, 41, ttft=0.1, chunks_us=list(range(100_000, 500_001, 40_000)))])
     assert (point["chunk_gap_p50_s"], point["tpot_p50_s"]) == pytest.approx((0.04, 0.01))
 
 
-def test_case_06_and_10_findings_for_figures_that_cannot_be_had():
+def test_findings_for_figures_that_cannot_be_had():
     whole = point_of(closed(), [row(0, 0.5, 100, ttft=0.5)])
-    assert (whole["tpot_p50_s"], whole["end_to_end_tok_s"], codes(whole)["single_chunk"]) == (None, 200, "caveat")
+    assert whole["tpot_p50_s"] is None
+    assert whole["end_to_end_tok_s"] == 200
+    assert codes(whole)["single_chunk"] == "caveat"
     hidden = point_of(closed(), [row(0, 1.09, 500, ttft=0.9, hidden_tokens=480, reasoning_tokens=480)])
-    assert (hidden["tpot_p50_s"], hidden["output_tokens_total"], codes(hidden)["hidden_reasoning"]) == (
-        pytest.approx(0.01),
-        500,
-        "caveat",
-    )
+    assert hidden["tpot_p50_s"] == pytest.approx(0.01)
+    assert hidden["output_tokens_total"] == 500
+    assert codes(hidden)["hidden_reasoning"] == "caveat"
 
 
-def test_case_14_empty_streams_stay_out_of_the_median():
+def test_empty_streams_stay_out_of_the_median():
     rows = [
         row(n, 0.2, ttft=0.1) if n < 4 else {"sent_s": n, "ended_s": 0.001, "status": "empty", "error": "none"}
         for n in range(10)
     ]
     point = point_of(closed(), rows)
-    assert (point["ttft_p50_s"], point["requests_ok"], point["requests_failed"]) == (0.1, 4, 6)
+    assert point["ttft_p50_s"] == 0.1
+    assert point["requests_ok"] == 4
+    assert point["requests_failed"] == 6
     assert point["findings"][0]["message"].startswith("60.0% of requests failed")
 
 
-def test_case_15_a_failure_is_a_miss():
+def test_a_failure_is_a_miss():
     rows = [row(n, 0.1, scheduled_s=n, status="ok" if n < 90 else "http_error") for n in range(100)]
     point = point_of({"notebook": "capacity", "rate": 1, "duration": "100s", "slo": {"latency": "200ms"}}, rows)
-    assert (point["attainment"], point["limits_met"], point["goodput_rps"], codes(point)["errors"]) == (
-        0.9,
-        False,
-        0.9,
-        "caveat",
-    )
+    assert point["attainment"] == 0.9
+    assert point["limits_met"] is False
+    assert point["goodput_rps"] == 0.9
+    assert codes(point)["errors"] == "caveat"
 
 
-def test_case_30_overlap_counts_once():
+def test_overlap_counts_once():
     point = point_of(
         {"notebook": "rounds", "concurrency": 2}, [row(0, 4, 256), row(1, 4, 256), row(8, 2, 256, repeat=1)]
     )
@@ -60,19 +60,22 @@ def test_case_30_overlap_counts_once():
 
 
 @pytest.mark.parametrize(("stall_s", "wall"), [(0, 40.9), (3600, 32.7)])
-def test_case_31_a_stall_counts_on_the_wall(stall_s, wall):
+def test_a_stall_counts_on_the_wall(stall_s, wall):
     each = 240.3 * 60 / 576
     rows = [row(n * each + stall_s * (n >= 300), each, 256, repeat=n) for n in range(576) for _ in range(4)]
     point = point_of({"notebook": "sustained", "duration": "4h"}, rows)
-    assert (point["requests_ok"], point["rounds"], point["throughput_basis"]) == (2304, 576, "wall")
+    assert point["requests_ok"] == 2304
+    assert point["rounds"] == 576
+    assert point["throughput_basis"] == "wall"
     assert point["drift_verdict"] == ("stalled" if stall_s else "steady")
-    assert (round(point["throughput_tok_s"], 1), round(point["active_throughput_tok_s"], 1)) == (wall, 40.9)
+    assert round(point["throughput_tok_s"], 1) == wall
+    assert round(point["active_throughput_tok_s"], 1) == 40.9
 
 
 @pytest.mark.parametrize(
     ("count", "shown"), [(199, [False, False]), (200, [True, False]), (499, [True, False]), (500, [True, True])]
 )
-def test_case_32_a_tail_needs_enough_responses(count, shown):
+def test_a_tail_needs_enough_responses(count, shown):
     point = point_of(closed(), [row(n, 1) for n in range(count)])
     assert [point[key] is not None for key in ("ttft_p95_s", "ttft_p99_s")] == shown
 
@@ -86,7 +89,7 @@ def test_case_32_a_tail_needs_enough_responses(count, shown):
         (None, None),
     ],
 )
-def test_case_34_cost_per_million_tokens(price, cost):
+def test_cost_per_million_tokens(price, cost):
     point = point_of(
         {"notebook": "rounds", "concurrency": 1}, [row(0, 1, 10_724)], TARGET | {"price": price, "facts": {"gpus": 4}}
     )
@@ -94,7 +97,7 @@ def test_case_34_cost_per_million_tokens(price, cost):
 
 
 @pytest.mark.parametrize("counter", [False, True])
-def test_case_35_energy_is_that_of_the_measured_window(counter):
+def test_energy_is_that_of_the_measured_window(counter):
     def joules(t):
         return 100 * t + 200 * min(max(t - 20, 0), 10)
 
@@ -119,7 +122,7 @@ def test_case_35_energy_is_that_of_the_measured_window(counter):
 
 @pytest.mark.parametrize("jitter", [0, 0.1])
 @pytest.mark.parametrize("per_chunk", [1, 4])
-def test_case_40_steady_throughput_counts_warm_up_tokens(per_chunk, jitter):
+def test_steady_throughput_counts_warm_up_tokens(per_chunk, jitter):
     rng, rows = random.Random(40), []
     slots, streams = [n * 1e-5 for n in range(4)], [n * 1e-5 for n in range(16)]
     for number in range(80):
@@ -139,7 +142,8 @@ def test_case_40_steady_throughput_counts_warm_up_tokens(per_chunk, jitter):
             )
         )
     point = point_of(closed(concurrency=16, warmup=16, requests=64), rows)
-    assert (point["throughput_basis"], point["throughput_tok_s"]) == ("steady", pytest.approx(213.3, rel=0.02))
+    assert point["throughput_basis"] == "steady"
+    assert point["throughput_tok_s"] == pytest.approx(213.3, rel=0.02)
     assert point["verdict"] == "valid"
 
 

@@ -47,13 +47,15 @@ def test_refused_fields_are_dropped_and_the_request_is_recorded(serve, names_it)
     server = serve(script, everything=True)
     runs = measure(study(server.url, closed(sampling={"temperature": 0, "seed": 1})))
     found = preflight(runs)
-    assert (sorted(found["dropped"]), found["forced_length"]) == (["ignore_eos", "temperature"], False)
+    assert sorted(found["dropped"]) == ["ignore_eos", "temperature"]
+    assert found["forced_length"] is False
     assert (
         found["request"].keys()
         == server.bodies[0].keys()
         == {"model", "messages", "max_completion_tokens", "stream", "stream_options", "seed"}
     )
-    assert (only(runs)["requests_ok"], codes(only(runs))["setting_dropped"]) == (4, "caveat")
+    assert only(runs)["requests_ok"] == 4
+    assert codes(only(runs))["setting_dropped"] == "caveat"
 
 
 def test_a_missing_model_is_an_explained_row(serve):
@@ -62,7 +64,7 @@ def test_a_missing_model_is_an_explained_row(serve):
     assert "no such model. It lists: m" in point["findings"][0]["message"]
 
 
-def test_case_07_a_short_reply_is_invalid_only_if_its_length_was_forced(serve):
+def test_a_short_reply_is_invalid_only_if_its_length_was_forced(serve):
     ignores = serve(
         lambda call: call.stream(delta("OK"), delta(finish="stop"), usage(1, len(call.text.split())), "[DONE]"), True
     )
@@ -72,16 +74,14 @@ def test_case_07_a_short_reply_is_invalid_only_if_its_length_was_forced(serve):
     assert [codes(point)["output_length"] for point in points] == ["caveat", "invalid"]
 
 
-def test_case_11_no_usage_is_an_estimate(serve):
+def test_no_usage_is_an_estimate(serve):
     server = serve(
         lambda call: call.stream(*[delta(" a")] * call.wanted, delta(finish="length"), "[DONE]"), everything=True
     )
     point = only(measure(study(server.url)))
-    assert (point["token_sources"], point["output_tokens_total"], codes(point)["estimated_tokens"]) == (
-        ["chunks"],
-        32,
-        "caveat",
-    )
+    assert point["token_sources"] == ["chunks"]
+    assert point["output_tokens_total"] == 32
+    assert codes(point)["estimated_tokens"] == "caveat"
 
 
 @pytest.mark.parametrize("client", ["fast", "openai"])
@@ -97,19 +97,21 @@ def test_headers_queries_and_no_stray_key(serve, monkeypatch, client):
     }
     point = only(measure(study(target, closed(client=client))))
     path, headers, body = server.seen[-1]
-    assert (path, headers["api-key"], headers["Authorization"], body["ignore_eos"]) == (
-        "/v1/chat/completions?api-version=1",
-        "for-this-server",
-        None,
-        True,
-    )
-    assert (point["requests_ok"], point["output_tokens_total"], point["input_tokens_mean"]) == (4, 32, 128)
+    assert path == "/v1/chat/completions?api-version=1"
+    assert headers["api-key"] == "for-this-server"
+    assert headers["Authorization"] is None
+    assert body["ignore_eos"]
+    assert point["requests_ok"] == 4
+    assert point["output_tokens_total"] == 32
+    assert point["input_tokens_mean"] == 128
 
 
 def test_plain_completions_and_no_streaming(serve):
     server = serve()
     point = only(measure(study(f"{server.url}/completions", closed(stream=False))))
-    assert ("prompt" in server.bodies[0], point["ttft_p50_s"], point["output_tokens_total"]) == (True, None, 32)
+    assert "prompt" in server.bodies[0]
+    assert point["ttft_p50_s"] is None
+    assert point["output_tokens_total"] == 32
     assert point["latency_p50_s"] > 0
 
 
@@ -126,7 +128,8 @@ def secure(serve, monkeypatch):
 def test_tls_is_verified_and_timed_apart(secure):
     wrong_name = secure | {"name": "wrong name", "url": secure["url"].replace("127.0.0.1", "localhost")}
     runs = measure(study([secure, {"name": "untrusted", "url": secure["url"]}, wrong_name]))
-    assert (runs.entries[0]["requests_ok"], list(measured(runs).tls_s.notna())) == (4, [True, False, False, False])
+    assert runs.entries[0]["requests_ok"] == 4
+    assert list(measured(runs).tls_s.notna()) == [True, False, False, False]
     assert all("certificate was not accepted" in point["findings"][0]["message"] for point in runs.entries[1:])
 
 

@@ -9,25 +9,22 @@ from xml.etree import ElementTree
 import pytest
 import seaborn as sns
 from python_calamine import CalamineWorkbook
-from support import RELAXED, closed, measure, recorded, reference, said, steady, study
+from support import RELAXED, ROOT, closed, measure, recorded, reference, said, steady, study
 
 import bench_core
 from bench_core.errors import BadInput
-from bench_core.report import page as page_module
-from bench_core.report.parts import main_table
-from bench_core.report.sections import SECTIONS
+from bench_core.report.page import every_section
+from bench_core.report.results import main_table
 from bench_core.report.table import build
 from bench_core.runner.plan import draft
+from bench_core.study import notebook_file
 from bench_core.study.loader import load_study
 
 NAMES = ["=1+1", "a|b", "<script>", "50%_x", "../x", "$1 and $2", "3.10"]
 
 
-@pytest.fixture
-def shown(monkeypatch):
-    outputs = []
-    monkeypatch.setattr(page_module, "display", lambda data, **_: outputs.append(data))
-    return outputs
+SECTIONS = ["status", "results", "validity", "targets", "methods", "glossary", "scenarios"]
+SECTIONS += notebook_file.read(ROOT / "notebooks" / "report.ipynb").sections
 
 
 def draw(page):
@@ -36,7 +33,7 @@ def draw(page):
     return ax
 
 
-def test_case_38_a_name_stays_text_everywhere(shown):
+def test_a_name_stays_text_everywhere(shown):
     data = study([reference(name) for name in NAMES], closed(repeats=2))
     page = bench_core.Page(recorded(data, lambda point: steady(point, 1), out="run"), "out")
     page.show(*SECTIONS)
@@ -64,14 +61,12 @@ def test_case_38_a_name_stays_text_everywhere(shown):
     )
 
 
-def test_case_38_a_name_writes_nothing_outside_the_run():
+def test_a_name_writes_nothing_outside_the_run():
     data = study(reference("../../x"), closed(name="../y"))
     data["families"][0]["name"] = "../z"
     assert measure(data, "deep/run").entries[0]["requests_ok"] == 4
-    assert ([path.name for path in Path().iterdir()], [path.name for path in Path("deep").iterdir()]) == (
-        ["deep"],
-        ["run"],
-    )
+    assert [path.name for path in Path().iterdir()] == ["deep"]
+    assert [path.name for path in Path("deep").iterdir()] == ["run"]
 
 
 def test_an_author_picks_columns_labels_units_and_rounding(shown):
@@ -91,11 +86,14 @@ def test_a_figure_has_units_our_intervals_and_a_colour_for_each_target(shown):
     )
     page = bench_core.Page(runs)
     ax, point = draw(page), runs.entries[-1]
-    assert (len(ax.figure.axes), ax.get_xlabel(), ax.get_ylabel()) == (2, "Latency p50 (ms)", "Throughput (tok/s)")
+    assert len(ax.figure.axes) == 2
+    assert ax.get_xlabel() == "Latency p50 (ms)"
+    assert ax.get_ylabel() == "Throughput (tok/s)"
     assert list(ax.containers[0].lines[2][0].get_segments()[0][:, 0]) == pytest.approx(
         [point["latency_p50_s_low"], point["latency_p50_s_high"]]
     )
-    assert (len(set(page.palette.values())), shown[0]["text/plain"].startswith("Speed. Simulated")) == (8, True)
+    assert len(set(page.palette.values())) == 8
+    assert shown[0]["text/plain"].startswith("Speed. Simulated")
 
 
 EVERY_SCENARIO = [
@@ -120,7 +118,9 @@ def test_every_section_copes_with_no_figures(shown, rows):
         recorded(study([reference("a"), reference("b")], *EVERY_SCENARIO, report=report), lambda _: rows), "out"
     )
     page.show(*SECTIONS)
-    assert (page.points.empty, page.responses.empty, "none " in Path("out/draft.md").read_text()) == (True, True, True)
+    assert page.points.empty
+    assert page.responses.empty
+    assert "none " in Path("out/draft.md").read_text()
 
 
 SMALL = "output_tokens=8 warmup=1 requests=2 repeats=2"
@@ -170,14 +170,15 @@ def test_shipped_studies_run_scaled_down(name):
     only = ["simulated-small"] * (name in ("small-models", "single-gpu", "leaderboard"))
     runs = measure(draft(load_study(name, ["families=[simulated]", f"thresholds={RELAXED}", *overrides], only)))
     assert {point["verdict"] for point in runs.entries} <= {"valid", "caveats"}
-    assert set(tables) <= {getattr(part, "name", None) for section in SECTIONS.values() for part in section(runs)}
+    assert set(tables) <= every_section(runs).tables.keys()
 
 
 def test_a_pasted_table_names_its_one_model_and_says_what_a_caveat_means():
     data = study(reference() | {"facts": {"model": "Qwen3-8B"}}, closed(repeats=2))
     runs = recorded(data, lambda point: [item | {"token_source": "chunks"} for item in steady(point, 1)])
     caption = main_table(runs).caption
-    assert "Model: Qwen3-8B." in caption and "token counts are estimates (estimated_tokens)" in caption
+    assert "Model: Qwen3-8B." in caption
+    assert "token counts are estimates (estimated_tokens)" in caption
 
 
 @pytest.mark.parametrize(("repeats", "interval"), [(1, "no interval"), (3, "2.00–2.00")])

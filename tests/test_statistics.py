@@ -14,7 +14,7 @@ SAMPLES = st.lists(st.integers(1, 10_000), min_size=2, max_size=8, unique=True)
 
 
 @pytest.mark.parametrize("repeats", [3, 5])
-def test_case_33_identical_targets_are_rarely_told_apart(repeats):
+def test_identical_targets_are_rarely_told_apart(repeats):
     rng, trials = np.random.default_rng(33), 2000
     accused = covered = covered_rate = 0
     for a, b in rng.lognormal(0, 0.08, (trials, 2, repeats)):
@@ -67,8 +67,6 @@ def test_a_steady_but_noisy_server_is_rarely_accused(noise, memory):
 def test_union_and_peak_agree_with_counting(windows):
     starts, ends = [start for start, _ in windows], [start + length for start, length in windows]
     open_at = [sum(start <= t < end for start, end in zip(starts, ends, strict=True)) for t in range(70)]
-    assert (metrics.union_s(starts, ends), metrics.peak_in_flight(starts, ends)) == (
-        np.count_nonzero(open_at),
-        max(open_at),
-    )
+    assert metrics.union_s(starts, ends) == np.count_nonzero(open_at)
+    assert metrics.peak_in_flight(starts, ends) == max(open_at)
     assert metrics.mean_in_flight(starts, ends, 0, 70) == pytest.approx(np.mean(open_at))

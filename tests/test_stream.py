@@ -11,14 +11,14 @@ from scripted import delta, sse, usage
 
 from bench_core import metrics
 from bench_core.record.schema import Request
-from bench_core.worker.events import MAX_EVENT_BYTES
-from bench_core.worker.reply import Reply
+from bench_core.worker.framing import MAX_EVENT_BYTES, Framer
+from bench_core.worker.response import Response
 
 FINISH = delta(finish="stop")
 
 
 def read(*timed, status=200, headers=None, count=None, end=1000):
-    reply = Reply()
+    reply = Response()
     reply.begin(status, headers or {"content-type": "text/event-stream"}, 0.001)
     for ms, event in timed:
         reply.feed(event if isinstance(event, bytes) else sse(event), ms / 1000)
@@ -39,9 +39,11 @@ def tokens(first, count, gap=10, **fields):
     return [(first + n * gap, delta(**fields or {"text": " a"})) for n in range(count)]
 
 
-def test_case_01_role_and_empty_content_are_not_the_first_token():
+def test_role_and_empty_content_are_not_the_first_token():
     row, _ = read((5, delta(role="assistant")), (50, delta("")), (200, delta("Hi")), (200, FINISH))
-    assert (row.status, row.ttft_s, row.first_chunk_s) == ("ok", 0.2, 0.005)
+    assert row.status == "ok"
+    assert row.ttft_s == 0.2
+    assert row.first_chunk_s == 0.005
 
 
 TAGGED = [(100 + 10 * n, delta(text)) for n, text in enumerate(["<th", "ink>", *[" hm"] * 16, "</thi", "nk>\n"])]
@@ -50,68 +52,81 @@ TAGGED = [(100 + 10 * n, delta(text)) for n, text in enumerate(["<th", "ink>", *
 @pytest.mark.parametrize(
     "thinking", [tokens(100, 20, reasoning="hm"), tokens(100, 20, reasoning_content="hm", text=""), TAGGED]
 )
-def test_case_02_reasoning_is_a_token_but_no_answer(thinking):
+def test_reasoning_is_a_token_but_no_answer(thinking):
     row, _ = read(*thinking, *tokens(300, 10), (390, FINISH), (390, usage(30)))
-    assert (row.ttft_s, row.first_answer_s, row.output_tokens, row.reasoning_tokens) == (0.1, 0.3, 30, 20)
+    assert row.ttft_s == 0.1
+    assert row.first_answer_s == 0.3
+    assert row.output_tokens == 30
+    assert row.reasoning_tokens == 20
     assert tpot_ms(row) == pytest.approx(10)
     assert read(*thinking, (300, FINISH))[0].first_answer_s is None
     assert read(*thinking[:10], (300, FINISH))[0].first_answer_s is None
 
 
-def test_case_03_a_chunk_is_not_a_token():
+def test_a_chunk_is_not_a_token():
     row, _ = read(*tokens(100, 1), *tokens(140, 10, 40, text=" a b c d"), (500, FINISH), (500, usage(41)))
     assert tpot_ms(row) == pytest.approx(10)
     assert row.chunks_us == list(range(100_000, 500_001, 40_000))
 
 
-def test_case_04_running_usage_is_not_summed_and_sizes_the_first_chunk():
+def test_running_usage_is_not_summed_and_sizes_the_first_chunk():
     events = [(100 + 10 * n, delta(" a") | {"usage": {"completion_tokens": 20 + n}}) for n in range(21)]
     row, _ = read(*events, (300, FINISH))
     assert row.output_tokens == 40
     assert 1000 / tpot_ms(row) == pytest.approx(100)
 
 
-def test_case_05_tpot_leaves_out_the_first_token():
+def test_tpot_leaves_out_the_first_token():
     assert tpot_ms(read(*tokens(1000, 11), (1100, FINISH), (1100, usage(11)))[0]) == pytest.approx(10)
 
 
-def test_case_06_one_write_has_no_tpot():
+def test_one_write_has_no_tpot():
     row, _ = read((500, sse(delta(" a")) * 100 + sse(FINISH) + sse(usage(100))))
     assert math.isnan(tpot_ms(row))
     assert row.output_tokens / row.latency_s == 200
 
 
-def test_case_07_the_count_is_what_came():
+def test_the_count_is_what_came():
     row, _ = read(*tokens(100, 11), (200, FINISH), (200, usage(11)))
-    assert (row.output_tokens, tpot_ms(row)) == (11, pytest.approx(10))
+    assert row.output_tokens == 11
+    assert tpot_ms(row) == pytest.approx(10)
 
 
-def test_case_08_latency_ends_at_the_finish_reason():
+def test_latency_ends_at_the_finish_reason():
     row, _ = read(*tokens(190, 2), (205, FINISH), (400, usage(7, 33)), end=900)
-    assert (row.latency_s, row.last_token_s, row.output_tokens, row.input_tokens) == (0.205, 0.2, 7, 33)
+    assert row.latency_s == 0.205
+    assert row.last_token_s == 0.2
+    assert row.output_tokens == 7
+    assert row.input_tokens == 33
 
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
-def test_case_09_any_split_and_line_end(line_end):
+def test_any_split_and_line_end(line_end):
     events = [delta("a"), delta(" é"), delta("你\u2028"), FINISH, usage(3), "[DONE]"]
     data = (b"\xef\xbb\xbf" + b": ping\n\n".join(map(sse, events))).replace(b"\n", line_end)
     for at in range(len(data) + 1):
         row, reply = read((1, data[:at]), (2, data[at:]))
-        assert (row.status, row.output_tokens, reply.answer()[0]) == ("ok", 3, "a é你\u2028")
+        assert row.status == "ok"
+        assert row.output_tokens == 3
+        assert reply.answer()[0] == "a é你\u2028"
 
 
-def test_case_10_hidden_reasoning_is_billed_but_not_decoded():
+def test_hidden_reasoning_is_billed_but_not_decoded():
     row, _ = read(
         *tokens(900, 20), (1090, FINISH), (1090, usage(500, completion_tokens_details={"reasoning_tokens": 480}))
     )
-    assert (row.output_tokens, row.hidden_tokens, tpot_ms(row)) == (500, 480, pytest.approx(10))
+    assert row.output_tokens == 500
+    assert row.hidden_tokens == 480
+    assert tpot_ms(row) == pytest.approx(10)
 
 
-def test_case_11_without_usage_the_source_is_recorded():
+def test_without_usage_the_source_is_recorded():
     events = (*tokens(100, 5, text=" a b"), (150, FINISH))
     by_chunks, by_tokenizer = read(*events)[0], read(*events, count=lambda text: len(text.split()))[0]
-    assert (by_chunks.output_tokens, by_chunks.token_source) == (5, "chunks")
-    assert (by_tokenizer.output_tokens, by_tokenizer.token_source) == (10, "tokenizer")
+    assert by_chunks.output_tokens == 5
+    assert by_chunks.token_source == "chunks"
+    assert by_tokenizer.output_tokens == 10
+    assert by_tokenizer.token_source == "tokenizer"
 
 
 @pytest.mark.parametrize(
@@ -131,7 +146,7 @@ def test_case_11_without_usage_the_source_is_recorded():
     ],
     ids=range(11),
 )
-def test_case_13_tokens_and_then_a_bad_ending_fail(ending, status):
+def test_tokens_and_then_a_bad_ending_fail(ending, status):
     assert read(*tokens(100, 5), (200, ending))[0].status == status
 
 
@@ -194,13 +209,11 @@ DIALECTS = {
 def test_dialects(name):
     events, cached = DIALECTS[name]
     row, _ = read(*enumerate([*events, "[DONE]"]))
-    assert (row.status, row.input_tokens, row.output_tokens, row.cached_tokens, len(row.chunks_us)) == (
-        "ok",
-        20,
-        2,
-        cached,
-        1,
-    )
+    assert row.status == "ok"
+    assert row.input_tokens == 20
+    assert row.output_tokens == 2
+    assert row.cached_tokens == cached
+    assert len(row.chunks_us) == 1
 
 
 def test_a_compressed_error_is_readable():
@@ -233,7 +246,9 @@ def test_splitting_changes_nothing(texts, data):
     cuts = sorted(data.draw(st.lists(st.integers(0, len(whole)), max_size=8)))
     for pieces in (events, [whole[a:b] for a, b in zip([0, *cuts], [*cuts, len(whole)], strict=True)]):
         row, reply = read(*enumerate(pieces))
-        assert (row.status, row.output_tokens, reply._texts) == ("ok", len(texts), texts)
+        assert row.status == "ok"
+        assert row.output_tokens == len(texts)
+        assert reply.texts == texts
 
 
 KEYS = st.sampled_from(
@@ -286,4 +301,13 @@ def test_the_start_of_a_think_tag_is_an_answer_unless_the_limit_cut_it(finish, a
 
 def test_usage_of_zero_is_unknown():
     row, _ = read(*tokens(100, 5), (150, FINISH), (150, {"usage": {"prompt_tokens": 0, "completion_tokens": 0}}))
-    assert (row.input_tokens, row.output_tokens, row.token_source) == (None, 5, "chunks")
+    assert row.input_tokens is None
+    assert row.output_tokens == 5
+    assert row.token_source == "chunks"
+
+
+def test_an_event_with_a_name_takes_the_fast_path_and_an_error_does_not():
+    framer = Framer()
+    assert framer.feed(b"event: delta\ndata: {}\n\n") == [b"{}"]
+    assert framer.took_whole
+    assert framer.feed(b"event: error\ndata: boom\n\n") == [b'{"error": "boom"}']

@@ -1,4 +1,4 @@
-"""Study files: refused with the place and the mend, or pinned whole."""
+"""Study files: refused with the place and the fix, or pinned whole."""
 
 import json
 from pathlib import Path
@@ -51,10 +51,13 @@ KEY = "sk-abcdefghijklmnopqrstuvwx"
         ("api_key_env: PATH", "name: a\n  - notebook: sustained", "has no fixed request count"),
     ],
 )
-def test_case_37_bad_input_is_refused_before_anything_is_sent(serve, target, scenario, expected):
+def test_bad_input_is_refused_before_anything_is_sent(serve, target, scenario, expected):
     server = serve()
     result = invoke("run", write(TEXT.format(url=server.url, target=target, scenario=scenario)), "--out", "run")
-    assert (result.exit_code, server.seen, Path("run").exists(), KEY in result.output) == (2, [], False, False)
+    assert result.exit_code == 2
+    assert server.seen == []
+    assert not Path("run").exists()
+    assert KEY not in result.output
     assert expected in result.output
 
 
@@ -101,18 +104,22 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("notebook", SCENARIOS)
-def test_case_37_every_declared_parameter_changes_the_pinned_plan(notebook):
+def test_every_declared_parameter_changes_the_pinned_plan(notebook):
     def pinned(**keys):
         scenario = {"notebook": notebook} | ({"slo": {"latency": "1s"}} if notebook == "capacity" else {}) | keys
         return loader.build_study(
             yaml_file.parse(json.dumps(study(reference(), scenario)), "s", Path.cwd())
         ).study.pinned(Path.cwd())
 
-    kind, declared = notebook_file.declared(ROOT / "notebooks" / f"{notebook}.ipynb")
-    assert (kind, set(declared)) == (
-        notebook,
-        SCENARIOS[notebook].model_fields.keys() - set(STUDY_ONLY) | {"family", "run", "seed", "budget"},
-    )
+    ours = notebook_file.read(ROOT / "notebooks" / f"{notebook}.ipynb")
+    kind, declared = ours.planned, ours.parameter_names
+    assert kind == notebook
+    assert set(declared) == SCENARIOS[notebook].model_fields.keys() - set(STUDY_ONLY) | {
+        "family",
+        "run",
+        "seed",
+        "budget",
+    }
     for name in set(declared) - {"family", "run", "seed", "budget"}:
         base = (
             {"prompts": "a.csv"}
@@ -136,7 +143,8 @@ def test_scalars_are_json_s():
             )
         )
     ).study.targets()[0]
-    assert (target.name, target.facts) == ("3.10", {"cuda": "3.10", "gpus": 2})
+    assert target.name == "3.10"
+    assert target.facts == {"cuda": "3.10", "gpus": 2}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
@@ -188,11 +196,9 @@ def test_overrides_address_scenarios_and_replace_families():
         "single-gpu", ["rounds.concurrency=[1,8]", "families=[simulated]", "report.margin=0.1"], ["simulated-small"]
     )
     found = loaded.study
-    assert (found.scenarios[0].concurrency, found.report.margin, [target.facts for target in found.targets()]) == (
-        [1, 8],
-        0.1,
-        [{"model": "simulated-small"}],
-    )
+    assert found.scenarios[0].concurrency == [1, 8]
+    assert found.report.margin == 0.1
+    assert [target.facts for target in found.targets()] == [{"model": "simulated-small"}]
     assert loaded.overrides[0] == "--set rounds.concurrency=[1,8]"
     assert (
         "--set rounds.concurency: concurency: unknown key; did you mean"
@@ -223,7 +229,8 @@ def test_paths_count_from_the_file_that_names_them():
 )
 def test_shipped_studies_pass_plan(name, points):
     result = invoke("plan", name)
-    assert (result.exit_code, f": {points} point(s)" in result.output) == (0, True)
+    assert result.exit_code == 0
+    assert f": {points} point(s)" in result.output
     if name == "gpu-grid":
         assert (
             "--tensor-parallel-size 8 --max-model-len 32768 --no-enable-prefix-caching --quantization fp8"
@@ -237,10 +244,12 @@ def test_in_process_refuses_streams_and_local_leaves_them_out(monkeypatch):
         drafted(study(target | {"engine": "llama-cpp-python"}, scenario))
     monkeypatch.setattr(launch, "find_program", lambda name: None)
     plan = drafted(study(target | {"engine": "local"}, scenario))
-    assert ([point.concurrency for point in plan.points], "left out" in plan.notes[0]) == ([1], True)
+    assert [point.concurrency for point in plan.points] == [1]
+    assert "left out" in plan.notes[0]
     monkeypatch.setattr(launch.importlib.util, "find_spec", lambda name: None)
     result = invoke("run", "demo")
-    assert (result.exit_code, "pip install '.[local]'" in result.output) == (2, True)
+    assert result.exit_code == 2
+    assert "pip install '.[local]'" in result.output
 
 
 def test_init_overwrites_nothing_and_out_must_be_empty():

@@ -66,7 +66,7 @@ def kill(pattern, in_folder=""):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_case_36_a_stop_during_point_three_then_resume(serve, number):
+def test_a_stop_during_point_three_then_resume(serve, number):
     server = held_at(serve, 11)
     process = start("run", write(study(server.url, closed(output_tokens=[8, 9, 10, 11]))), "--out", "run")
     wait_until(lambda: len(server.calls) == 11)
@@ -84,13 +84,17 @@ def test_case_36_a_stop_during_point_three_then_resume(serve, number):
 
     assert command("run", "--resume", "run")[0] == 0
     runs = bench_core.load_runs("run")
-    assert (status(), [point["requests_ok"] for point in runs.entries], len(server.calls)) == ("complete", [4] * 4, 19)
+    assert status() == "complete"
+    assert [point["requests_ok"] for point in runs.entries] == [4] * 4
+    assert len(server.calls) == 19
     assert measured(runs).head(8)[["request", "ttft_s"]].equals(before[["request", "ttft_s"]])
-    assert (len({prompt[:40] for prompt in server.prompts}), runs.requests.request.is_unique) == (19, True)
-    assert ((runs.requests.phase == "superseded").sum(), invoke("verify", "run").exit_code) == (3, 0)
+    assert len({prompt[:40] for prompt in server.prompts}) == 19
+    assert runs.requests.request.is_unique
+    assert (runs.requests.phase == "superseded").sum() == 3
+    assert invoke("verify", "run").exit_code == 0
 
 
-def test_case_36_a_closed_terminal_or_a_lost_idle_kernel_does_not_stop_the_run(serve):
+def test_a_closed_terminal_or_a_lost_idle_kernel_does_not_stop_the_run(serve):
     def script(call):
         if call.number == 2:
             os.close(ours)
@@ -101,26 +105,24 @@ def test_case_36_a_closed_terminal_or_a_lost_idle_kernel_does_not_stop_the_run(s
     ours, theirs = pty.openpty()
     process = start("run", write(study(serve(script).url)), "--out", "run", stdin=theirs, stdout=theirs, stderr=theirs)
     os.close(theirs)
-    assert (process.wait(), status(), only(bench_core.load_runs("run"))["requests_ok"]) == (0, "complete", 4)
+    assert process.wait() == 0
+    assert status() == "complete"
+    assert only(bench_core.load_runs("run"))["requests_ok"] == 4
 
 
-def test_case_16_a_killed_worker_leaves_statuses_a_report_and_no_engine():
+def test_a_killed_worker_leaves_statuses_a_report_and_no_engine():
     process = start("run", write(study(reference(fault="silent", fault_every=3))), "--out", "run")
     sent = Path("run/f-concurrency/sent-0001.jsonl")
     wait_until(lambda: sent.exists() and sent.read_text().count('"measured"') == 3)
     kill(lambda words: words[-1:] == ["bench_core.worker"])
     process.communicate()
     runs = bench_core.load_runs("run")
-    assert (process.returncode, status(), left_behind(), list(measured(runs).status)) == (
-        1,
-        "failed",
-        [],
-        ["ok", "ok", "lost"],
-    )
-    assert (codes(only(runs))["worker_lost"], "This run is unfinished" in Path("run/index.html").read_text()) == (
-        "invalid",
-        True,
-    )
+    assert process.returncode == 1
+    assert status() == "failed"
+    assert left_behind() == []
+    assert list(measured(runs).status) == ["ok", "ok", "lost"]
+    assert codes(only(runs))["worker_lost"] == "invalid"
+    assert "This run is unfinished" in Path("run/index.html").read_text()
 
 
 def test_a_crashed_engine_is_named():
@@ -131,7 +133,9 @@ def test_a_crashed_engine_is_named():
             done.append(kill(lambda words: "bench_core.engines.reference" in words))
 
     runs = measure(study(reference(), closed(requests=100_000)), "run", tick)
-    assert (status(), codes(only(runs))["engine_lost"], only(runs)["requests_ok"] > 2) == ("failed", "invalid", True)
+    assert status() == "failed"
+    assert codes(only(runs))["engine_lost"] == "invalid"
+    assert only(runs)["requests_ok"] > 2
 
 
 def test_a_file_that_cannot_grow_ends_the_run_honestly():
@@ -144,15 +148,17 @@ def test_a_file_that_cannot_grow_ends_the_run_honestly():
                 limited.append(resource.prlimit(child.pid, resource.RLIMIT_FSIZE, (30_000, 30_000)))
 
     runs = measure(study(reference(), closed(requests=100_000)), "run", tick)
-    assert (status(), "could not be written" in runs.sources[0].manifest.reason) == ("failed", True)
-    assert (only(runs)["requests_ok"] > 20, codes(only(runs))["incomplete"]) == (True, "caveat")
+    assert status() == "failed"
+    assert "could not be written" in runs.sources[0].manifest.reason
+    assert only(runs)["requests_ok"] > 20
+    assert codes(only(runs))["incomplete"] == "caveat"
 
 
 def test_twenty_kills_at_random_moments_lose_nothing(serve):
     """Each of two streams sends only after its last row was handed to the record, so at most two can be unfinished."""
     rng, forks = random.Random(20), multiprocessing.get_context("forkserver")
     forks.set_forkserver_preload(
-        ["pandas", "pytest", "bench_core.runner.measuring", "bench_core.runner.conduct", "bench_core.report.sections"]
+        ["pandas", "pytest", "bench_core.runner.measuring", "bench_core.runner.conduct", "bench_core.report.page"]
     )
     for attempt in range(20):
         server, run = serve(lambda call: (time.sleep(0.003), call.reply())), Path(f"run{attempt}")
@@ -179,11 +185,9 @@ def test_a_sustained_run_is_measured_anew_and_never_joined(serve, monkeypatch):
     scenario = {"notebook": "sustained", "concurrency": 1, "duration": "1s", "output_tokens": 8}
     measure(study(server.url, scenario), "run", lambda: len(server.calls) == 5 and Path("run", folder.STOP).touch())
     runs = resume_without_notebooks(monkeypatch)
-    assert (set(measured(runs).attempt), codes(only(runs))["measured_again"], only(runs)["duration_s"] >= 1) == (
-        {2},
-        "note",
-        True,
-    )
+    assert set(measured(runs).attempt) == {2}
+    assert codes(only(runs))["measured_again"] == "note"
+    assert only(runs)["duration_s"] >= 1
 
 
 @pytest.mark.parametrize("change", ["plan", "prompts"])
@@ -200,7 +204,9 @@ def test_a_changed_plan_is_refused(serve, change):
     )
     for flag in ("--resume", "--from"):
         result = invoke("run", flag, "run", input="y\n")
-        assert (result.exit_code, "changed" in result.output, len(server.calls)) == (2, True, 1)
+        assert result.exit_code == 2
+        assert "changed" in result.output
+        assert len(server.calls) == 1
 
 
 def test_a_command_is_stopped_with_all_its_children(monkeypatch):
@@ -221,7 +227,8 @@ def test_a_command_is_stopped_with_all_its_children(monkeypatch):
         "command": [sys.executable, "-c", script, "{port}", "$(touch ran); `touch ran`"],
     }
     assert only(measure(study(target), "run"))["requests_ok"] == 4
-    assert (left_behind(), Path("ran").exists()) == ([], False)
+    assert left_behind() == []
+    assert not Path("ran").exists()
     assert "$(touch ran); `touch ran` [key]" in Path("run/f-concurrency/own.log").read_text()
 
 
@@ -232,7 +239,8 @@ def test_a_torn_line_and_a_half_done_seal_double_nothing():
     (part / "rows-0002.jsonl").write_text('{"request": 2}\n{"requ')
     with (part / journal.LOG).open("a") as log:
         log.write('{"type": "blo')
-    assert (len(store.read(part, "requests")), isinstance(journal.read_log(part)[-1], Block)) == (count + 1, True)
+    assert len(store.read(part, "requests")) == count + 1
+    assert isinstance(journal.read_log(part)[-1], Block)
 
 
 def test_the_worker_imports_no_frames_or_plots():

@@ -60,7 +60,9 @@ def test_nvml_through_the_real_binding(monkeypatch):
     }
     assert before == {"0": expected | {"energy_j": 5000}, "1": expected}
     driver.used[1] = 2**34
-    assert (gpus.grown_since(before), list(gpus.read([1])), gpus.read([])) == ([1], ["1"], {})
+    assert gpus.grown_since(before) == [1]
+    assert list(gpus.read([1])) == ["1"]
+    assert gpus.read([]) == {}
     assert gpus.describe([1]) == {"gpu_names": ["H100"], "driver": "580.1"}
 
 
@@ -122,11 +124,9 @@ def test_hours_queue_and_acceptance():
         )
     )
     assert [hour["energy_wh"] for hour in point["hours"]] == pytest.approx([200, 100])
-    assert (point["speculative_acceptance"], point["queued_max"], point["thermal_verdict"]) == (
-        pytest.approx(0.7),
-        2,
-        "not measured",
-    )
+    assert point["speculative_acceptance"] == pytest.approx(0.7)
+    assert point["queued_max"] == 2
+    assert point["thermal_verdict"] == "not measured"
     assert only(recorded(study(reference(), closed()), lambda _: [row(0, 1)]))["queued_max"] is None
 
 

@@ -11,7 +11,7 @@ from support import ROOT, closed, invoke, recorded, reference, row, study
 
 import bench_core
 from bench_core.record import folder, store
-from bench_core.runner import verify
+from bench_core.tools import verify
 
 PART = Path("run/f-concurrency")
 
@@ -95,7 +95,8 @@ def test_a_table_that_other_code_wrote_is_a_note():
     falsify("draft.md")
     edit("manifest.json", lambda manifest: manifest.update(files=folder.hash_files(Path("run")), code={}))
     found, remarks = verify.verify(Path("run"))
-    assert (found, "first draft.md (results)" in remarks[-1]) == ([], True)
+    assert found == []
+    assert "first draft.md (results)" in remarks[-1]
 
 
 def test_a_damaged_file_and_a_moved_threshold():
@@ -109,20 +110,22 @@ def test_a_newer_method_is_reported_as_that(monkeypatch):
     edit("manifest.json", lambda manifest: manifest.update(files=folder.hash_files(Path("run"))))
     monkeypatch.setattr(verify, "METHOD", 2)
     found, remarks = verify.verify(Path("run"))
-    assert (found, remarks[0].startswith("by method 2, where the run used 1")) == ([], True)
+    assert found == []
+    assert remarks[0].startswith("by method 2, where the run used 1")
 
 
 def test_a_newer_format_and_a_folder_that_is_no_run_are_explained():
     edit("manifest.json", lambda manifest: manifest.update(format=2))
-    assert ("Upgrade" in invoke("verify", "run").output, "Did you mean run?" in invoke("report", ".").output) == (
-        True,
-        True,
-    )
+    assert "Upgrade" in invoke("verify", "run").output
+    assert "Did you mean run?" in invoke("report", ".").output
 
 
 def test_the_committed_example_of_format_1_opens_and_verifies():
     example = ROOT / "outputs" / "example"
     runs = bench_core.load_runs(example)
-    assert (verify.verify(example)[0], runs.sources[0].manifest.format, len(runs.points)) == ([], 1, 11)
+    assert verify.verify(example)[0] == []
+    assert runs.sources[0].manifest.format == 1
+    assert len(runs.points) == 11
     assert set(runs.requests.query("scenario == 'rounds' and phase == 'measured'").output_tokens) == {32}
-    assert (len(runs.telemetry) > 0, sum(path.stat().st_size for path in example.rglob("*")) < 5e6) == (True, True)
+    assert len(runs.telemetry) > 0
+    assert sum(path.stat().st_size for path in example.rglob("*")) < 5e6

@@ -64,11 +64,9 @@ def test_one_barrier_one_schedule_and_one_record_then_a_lost_worker(serve, sprea
     assert runs.entries[0]["client_clock_error_s"] > 0
 
     doomed = runs.entries[3]
-    assert (
-        codes(doomed)["worker_lost"],
-        runs.sources[0].manifest.status,
-        set(rows[rows.scenario == "doomed"].block),
-    ) == ("invalid", "failed", {0})
+    assert codes(doomed)["worker_lost"] == "invalid"
+    assert runs.sources[0].manifest.status == "failed"
+    assert set(rows[rows.scenario == "doomed"].block) == {0}
     assert doomed["requests_ok"] >= len(server.calls) - 60 - 1  # only the request in flight has no result
 
 

@@ -13,14 +13,25 @@ import pyarrow.compute as pc
 
 from bench_core import metrics
 from bench_core.inputs.text import sha256_of
-from bench_core.record import journal, store
+from bench_core.record import journal, store, upgrade
 from bench_core.record.folder import Manifest
 from bench_core.record.schema import UNJUDGED, Block, End, Point, Start
-from bench_core.study.model import Study
-from bench_core.study.scenarios import Scenario
+from bench_core.study.model import Study, Thresholds
+from bench_core.study.recipe import Recipe
 from bench_core.study.targets import Target
 
-_CATEGORIES = ("point", "target", "phase", "status", "finish_reason", "token_source", "served_by", "source", "device")
+_CATEGORIES = (
+    "load",
+    "point",
+    "target",
+    "phase",
+    "status",
+    "finish_reason",
+    "token_source",
+    "served_by",
+    "source",
+    "device",
+)
 _NOT_ANALYSED = [
     "prompt",
     "reply",
@@ -42,11 +53,11 @@ class Evidence:
     point: Point
     manifest: Manifest
     study: Study
-    scenario: Scenario
     target: Target
     start: Start | None
     blocks: list[Block]
-    rows: pd.DataFrame  # warm-ups too, in the order sent
+    rows: pd.DataFrame  # of its first load, warm-ups too, in the order sent
+    other_rows: pd.DataFrame  # of any further loads
     samples: pd.DataFrame
     superseded: int  # rows of an earlier, unfinished attempt
     stopped: str | None  # why measuring stopped short
@@ -60,6 +71,32 @@ class Evidence:
     @cached_property
     def ok(self) -> pd.DataFrame:
         return _where(self.measured, self.measured.status == "ok")
+
+    @cached_property
+    def ok_of_all_loads(self) -> pd.DataFrame:
+        others = self.other_rows[(self.other_rows.phase == "measured") & (self.other_rows.status == "ok")]
+        return pd.concat([self.ok, others]) if len(others) else self.ok
+
+    @property
+    def was_measured(self) -> bool:
+        return not self.measured.empty or any(block.status in ("worker_lost", "engine_lost") for block in self.blocks)
+
+    @property
+    def is_imported(self) -> bool:
+        return self.manifest.origin != "benchbook"
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.point.recipe
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self.study.thresholds
+
+    @property
+    def dropped(self) -> list[str]:
+        """The sampling fields that the target refused."""
+        return sorted(set(self.preflight.get("dropped", [])) & self.point.sampling.keys())
 
     @property
     def preflight(self) -> dict[str, Any]:
@@ -102,9 +139,7 @@ class Part:
         self.digests: dict[str, Any] = {"log": sha256_of(path / journal.LOG) if self.entries else None}
         self.samples = _frame(self._read("telemetry"))
         rows = _frame(self._read("requests"))
-        rows["tpot_s"] = metrics.tpot(
-            rows.ttft_s, rows.last_token_s, rows.output_tokens, rows.first_chunk_tokens, rows.hidden_tokens
-        )
+        rows["tpot_s"] = metrics.tpot_of(rows)
         rows["end_s"] = rows.sent_s + rows.latency_s.where(rows.status == "ok", rows.ended_s)
         rows["phase"] = rows.phase.cat.set_categories(["probe", "warmup", "measured", "superseded"])
         # A block that was measured again counts once, and its parts are never joined.
@@ -122,15 +157,16 @@ class Part:
         return table.drop_columns("checksum")
 
     def evidence(self, planned: list[Point], manifest: Manifest, study: Study) -> list[Evidence]:
-        steps = {block.point.id: block.point for block in self.blocks.values() if block.point.rate_rps}
         positions = self.requests.groupby("point", observed=True).indices
         ends = [entry.reason for entry in self.entries if isinstance(entry, End)]
         numbers, sent = self.requests.drop(columns=_NOT_ANALYSED), self.requests.sent_s.to_numpy()
         current = (self.requests.phase != "superseded").to_numpy()
         found = []
-        for point in self._with_steps(planned, steps):
+        for point in self._with_steps(planned):
             at = positions.get(point.id, np.array([], int))
             kept = at[current[at]]
+            rows = numbers.iloc[kept[np.argsort(sent[kept], kind="stable")]]
+            is_main = rows.load.isna() | (rows.load == next(iter(point.recipe.loads)))
             blocks = [block for (name, _), block in self.blocks.items() if name == point.id]
             starts = [entry for entry in self.entries if isinstance(entry, Start) and entry.target == point.target]
             found.append(
@@ -138,11 +174,11 @@ class Part:
                     point,
                     manifest,
                     study,
-                    study.scenario(point.scenario),
                     study.target(point.family, point.target),
                     next((s for s in reversed(starts) if not (blocks and s.skipped)), None),
                     blocks,
-                    numbers.iloc[kept[np.argsort(sent[kept], kind="stable")]],
+                    _where(rows, is_main),
+                    rows[~is_main],
                     self.samples[self.samples.target == point.target],
                     len(at) - len(kept),
                     ends[-1] if ends else manifest.reason,
@@ -152,12 +188,11 @@ class Part:
         pa.default_memory_pool().release_unused()
         return found
 
-    @staticmethod
-    def _with_steps(planned: list[Point], steps: dict[str, Point]) -> Iterator[Point]:
-        """The plan's points, each search replaced by the rates that it tried."""
+    def _with_steps(self, planned: list[Point]) -> Iterator[Point]:
+        """The plan's points, each search replaced by the loads that it tried."""
+        logged = list({block.point.id: block.point for block in self.blocks.values()}.values())
         for point in planned:
-            tried = [step for name, step in steps.items() if name.rpartition("-rate")[0] == point.id]
-            yield from sorted(tried, key=lambda step: step.rate_rps or 0) or [point]
+            yield from (point.recipe.search and upgrade.steps(point, logged)) or [point]
 
     def _read_chunks(self, points: list[Evidence]) -> None:
         """One pass over the chunks, in batches, for what each point needs of them."""

@@ -43,37 +43,34 @@ def stated_and_seen(item: Evidence) -> dict[str, Any]:
 
 def setup(item: Evidence) -> dict[str, Any]:
     """The recorded settings in which two sides of a comparison may differ."""
-    target, scenario, manifest, found = item.target, item.scenario, item.manifest, item.preflight
+    target, recipe, manifest, found = item.target, item.recipe, item.manifest, item.preflight
     cpu = manifest.provenance.get("cpu", {})
     machine = f"{cpu['model']}, {cpu['cores']} cores" if cpu else None
     is_llama = target.engine in LLAMA_ENGINES
-    inputs = [
-        digest
-        for name, digest in manifest.plan.inputs.items()
-        if name.rpartition(".")[0] == scenario.name and not name.endswith(".notebook")
-    ]
+    names = (f"{item.point.scenario}.{key}" for key in ("prompts", "trace", "import"))
+    inputs = [manifest.plan.inputs[name] for name in names if name in manifest.plan.inputs]
     settings = {
         "method version": manifest.method,
         "timing level": "engine" if target.engine == "llama-cpp-python" else "HTTP",
         "measuring tool": manifest.origin,
-        "client": scenario.client,
-        "streaming": scenario.stream,
+        "client": recipe.client,
+        "streaming": recipe.stream,
         "client machine": machine,
         "client region": item.study.client_region,
         "server machine": machine if target.engine else None,
         "engine build": item.engine.get("build") or found.get("build"),
         "engine settings": [target.settings.model_dump(), target.args] if is_llama else None,
         "command": [target.command, target.env] if target.command else None,
-        "workers": scenario.workers,
+        "workers": recipe.workers,
         "driver": item.engine.get("driver"),
         "model file": manifest.plan.models.get(f"{item.point.family}/{target.name}", {}).get("sha256"),
         "slots": found.get("slots"),
         "api": target.api,
         "extra_body": target.extra_body,
         "forced length": found.get("forced_length"),
-        "dropped settings": sorted(set(found.get("dropped", [])) & item.point.sampling.keys()),
+        "dropped settings": item.dropped,
         "prompts": [item.study.seed, *inputs],
-        "cache": getattr(scenario, "cache", None),
+        "cache": recipe.cache,
     }
     return {
         name: json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value

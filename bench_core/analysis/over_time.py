@@ -13,7 +13,7 @@ WINDOWS = 12
 _NOTICEABLE_S = 0.05  # a slow start smaller than this is scheduling noise
 
 
-def sustained(item: Evidence, figures: Figures) -> Figures:
+def windows(item: Evidence, figures: Figures) -> Figures:
     """Neighbouring rounds are correlated, so intervals and drift come from time windows."""
     rows = item.measured[["sent_s", "end_s", "status", *speed.MEDIANS.values()]]
     if item.ok.empty:
@@ -22,27 +22,27 @@ def sustained(item: Evidence, figures: Figures) -> Figures:
     end = item.steady_windows[0][1] if item.steady_windows else finish  # a closed loop drains after its last send
     count = int(np.clip(len(rows) // (item.point.concurrency or 1), 1, WINDOWS))
     carried = item.rows.loc[item.rows.status == "ok", ["sent_s", "end_s", "output_tokens"]]
-    windows: list[Figures] = []
+    spans: list[Figures] = []
     for number, (low, high) in enumerate(pairwise(np.linspace(begin, end, count + 1))):
         inside = rows[(rows.sent_s >= low) & ((rows.sent_s < high) | (number == count - 1))]
         ok = inside[inside.status == "ok"]
         tokens = metrics.accrued(carried.sent_s, carried.end_s, carried.output_tokens, low, high)
-        windows.append(
+        spans.append(
             {"from_s": low - begin, "to_s": high - begin, "throughput_tok_s": tokens / (high - low)}
             | {name: metrics.percentile(ok[column], 50) for name, column in speed.MEDIANS.items()}
             | {"requests_ok": len(ok), "requests_failed": len(inside) - len(ok)}
         )
-    values = {name: [w[name] for w in windows if w[name] is not None] for name in (*speed.MEDIANS, "throughput_tok_s")}
-    result = {"duration_s": finish - begin, "windows": windows, "interval_over": "time windows"}
+    values = {name: [w[name] for w in spans if w[name] is not None] for name in (*speed.MEDIANS, "throughput_tok_s")}
+    result = {"duration_s": finish - begin, "windows": spans, "interval_over": "time windows"}
     result |= {"rounds": figures["repeats"] if item.point.load == "rounds" else None}
     result |= speed.intervals_from(values, figures)
     result |= speed.interval(
         "throughput_tok_s", figures["throughput_tok_s"], statistics.t_half_width(values["throughput_tok_s"])
     )
     usual = np.percentile(values["throughput_tok_s"], 75)
-    if stalls := [window for window in windows if window["throughput_tok_s"] < usual / 2 or not usual]:
+    if stalls := [window for window in spans if window["throughput_tok_s"] < usual / 2 or not usual]:
         return result | {"drift_verdict": "stalled", "stall_at_s": stalls[0]["from_s"]}
-    drift = statistics.drift(values["throughput_tok_s"], item.study.thresholds.drift)
+    drift = statistics.drift(values["throughput_tok_s"], item.thresholds.drift)
     if drift is None:
         return result | {"drift_verdict": "too short to tell"}
     verdict = "steady" if not drift.is_real else "slowing" if (drift.step or drift.trend) < 0 else "speeding up"
@@ -58,7 +58,7 @@ def sustained(item: Evidence, figures: Figures) -> Figures:
 
 def steadiness(item: Evidence) -> Figures:
     """For requests that are all alike: a trend in their latency, and slow ones at the start of a block."""
-    point, ok, limits = item.point, item.ok[["block", "latency_s"]], item.study.thresholds
+    point, ok, limits = item.point, item.ok[["block", "latency_s"]], item.thresholds
     if point.load == "open" or point.input_tokens is None or point.input_spread or point.output_spread:
         return {}
     wave = point.concurrency or 1

@@ -47,7 +47,7 @@ def summarise(item: Evidence) -> Figures:
         "energy_per_token_j": ratio(energy, tokens),
         "energy_per_token_above_idle_j": None if idle_w is None else ratio(energy - idle_w * seconds, tokens),
         "tokens_per_joule": ratio(tokens, energy),
-        "hours": _hours(gpus, windows[0]) if item.point.requests is None else None,
+        "hours": _hours(gpus, windows[0]) if item.recipe.over_time else None,
     }
 
 

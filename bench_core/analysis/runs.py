@@ -1,179 +1,194 @@
-"""One or more run folders, with every number recomputed from their raw rows."""
+"""What a notebook analyses: one or more runs as frames, and the statistics on them."""
 
+import copy
+import dataclasses
 import os
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
 
-from bench_core.analysis import accuracy, comparisons, deployments
-from bench_core.analysis.evidence import Part
-from bench_core.analysis.speed import Figures
-from bench_core.analysis.summary import plain, summarise
-from bench_core.errors import BadInput, suggest
-from bench_core.record import folder
-from bench_core.record.schema import FORMAT, METHOD
+from bench_core.analysis import comparisons, frames, limits
+from bench_core.analysis.comparisons import METRICS, Comparison, Judge, Pair
+from bench_core.analysis.loading import Run, latest_run, merged, read_run
+from bench_core.analysis.summarise import plain
+from bench_core.analysis.summary import Summary
+from bench_core.errors import BadInput, stops_the_notebook, suggest
+from bench_core.record.schema import ANALYSIS, FORMAT, METHOD
 from bench_core.study import loader, workspace
-from bench_core.study.model import ReportSettings, Study
+from bench_core.study.model import ReportSettings, Thresholds
 from bench_core.study.yaml_file import Document
-
-_NESTED = ("facts", "setup", "repeat_values", "windows", "hours", "marks", "with_failures")
-
-
-@dataclass
-class Run:
-    path: Path
-    manifest: folder.Manifest
-    study: Study
-    parts: dict[str, Part]
-    points: list[Figures]
-    is_whole: bool  # False where only some of its families × scenarios were read
-
-
-def read_run(path: Path, only_parts: list[str] | None = None) -> Run:
-    manifest = folder.read_manifest(path)
-    folder.settle(manifest, path)
-    run = Run(path, manifest, folder.pinned_study(manifest, path), {}, [], only_parts is None)
-    planned: dict[str, list[Any]] = {}
-    for point in manifest.plan.points:
-        planned.setdefault(folder.part_name(point.family, point.scenario), []).append(point)
-    for name in only_parts or planned:
-        part = run.parts[name] = Part(path / name)
-        run.points += map(summarise, part.evidence(planned[name], manifest, run.study))
-    return run
 
 
 class Runs:
-    """What `load_runs` returns. Its frames are `points`, `requests`, `telemetry`, `findings` and `comparisons`."""
+    """What `load_runs` and `measure` return."""
 
     def __init__(self, sources: list[Run], settings: ReportSettings) -> None:
         self.sources, self.settings = sources, settings
-        self.entries = _merged(sources)
+        self.summaries = merged(sources)
+        self.whole = self  # all runs, where these are only those of one notebook
+        self.own_folder: Path | None = None  # where the notebook that measured them keeps its tables and figures
         self.varies = {family.name: family.varies for run in reversed(sources) for family in run.study.families}
+        self.judge = Judge(settings.margin, settings.accuracy_margin)
         targets = {target.name for run in sources for target in run.study.targets()}
         if settings.baseline not in (None, *targets, *(run.study.report.baseline for run in sources)):
             raise BadInput(
                 f"report.baseline: there is no target '{settings.baseline}'; {suggest(settings.baseline, targets)}"
             )
 
+    def narrowed(self, parts: Collection[tuple[str, str]]) -> "Runs":
+        """Only these parts, each given as the id of its run and its name."""
+        if all((run.manifest.id, name) in parts for run in self.sources for name in run.parts):
+            return self
+        runs = copy.copy(self)
+        for name, attribute in vars(Runs).items():
+            if isinstance(attribute, cached_property):
+                vars(runs).pop(name, None)
+        runs.summaries = [point for point in self.summaries if (point.run, point.part) in parts]
+        runs.sources = []
+        for run in self.sources:
+            if kept := {name: part for name, part in run.parts.items() if (run.manifest.id, name) in parts}:
+                runs.sources.append(dataclasses.replace(run, parts=kept, is_whole=False))
+        return runs
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self.sources[0].study.thresholds
+
+    @cached_property
+    def entries(self) -> list[dict[str, Any]]:
+        """The points, as summary.json holds them."""
+        return list(msgspec.to_builtins(self.summaries))
+
     @cached_property
     def summary(self) -> dict[str, Any]:
+        usable = [point for point in self.summaries if point.is_usable]
+        speeds = self._compared(comparisons.with_baseline(self.summaries, self.settings.baseline), METRICS)
+        accuracies = self._compared(comparisons.with_baseline(usable, self.settings.baseline), ["accuracy"])
+        parts = ((f"{run.manifest.id}/{name}", part) for run in self.sources for name, part in run.parts.items())
         return plain(
             {
                 "format": FORMAT,
                 "method": METHOD,
+                "analysis": ANALYSIS,
                 "report": self.settings.model_dump(mode="json"),
                 "points": self.entries,
-                "comparisons": comparisons.against_baseline(self.entries, self.settings, self.varies),
-                "accuracy_differences": accuracy.differences(self.entries, self.settings),
-                "capacity": deployments.capacity(self.entries),
-                "records": {
-                    f"{run.manifest.id}/{name}": part.digests
-                    for run in self.sources
-                    for name, part in run.parts.items()
-                },
+                "comparisons": list(map(msgspec.structs.asdict, speeds)),
+                "accuracy_differences": list(map(msgspec.structs.asdict, accuracies)),
+                "capacity": limits.capacity(self.summaries),
+                "records": {name: part.digests for name, part in parts},
             }
         )
 
     @cached_property
     def points(self) -> pd.DataFrame:
-        """One row for each point, with its target's facts as further columns."""
-        return frame_of(self.entries)
+        """One row for each point, with its axes and its target's facts as further columns."""
+        return frames.points(self.summaries)
 
     @cached_property
     def requests(self) -> pd.DataFrame:
         """One row for each request, probes, warm-ups and failures too. `phase` and `status` tell them apart."""
-        return self._joined("requests")
+        return frames.requests(self.sources, self.summaries)
+
+    @cached_property
+    def chunks(self) -> pd.DataFrame:
+        """One row for each token-bearing event."""
+        return frames.chunks(self.sources, self.summaries)
 
     @cached_property
     def telemetry(self) -> pd.DataFrame:
-        return self._joined("samples")
+        return frames.telemetry(self.sources, self.summaries)
 
     @cached_property
     def findings(self) -> pd.DataFrame:
-        rows = [
-            {"point": point["id"], "label": point["label"]} | found
-            for point in self.entries
-            for found in point["findings"]
-        ]
+        rows = [(p.id, p.label, f.code, f.severity, f.message) for p in self.summaries for f in p.findings]
         return pd.DataFrame(rows, columns=["point", "label", "code", "severity", "message"])
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
-        return pd.DataFrame(self.summary["comparisons"])
+        return pd.DataFrame(self.summary["comparisons"], columns=Comparison.__struct_fields__)
 
-    def _joined(self, table: str) -> pd.DataFrame:
-        frames = []
-        for run in self.sources:
-            for name, part in run.parts.items():
-                rows = getattr(part, table)
-                own = [point for point in self.entries if (point["run"], point["part"]) == (run.manifest.id, name)]
-                first = next(point for point in run.points if point["part"] == name)
-                constants = {"run": run.manifest.id, "family": first["family"], "scenario": first["scenario"]}
-                extra = {key: pd.Categorical([value]).repeat(len(rows)) for key, value in constants.items()}
-                extra["label"] = rows.target.map({point["target"]: point["label"] for point in own}).astype("category")
-                if table == "requests":
-                    extra["point"] = rows.point.cat.rename_categories(
-                        {point["planned_id"]: point["id"] for point in own}
-                    )
-                    extra["concurrency"] = (
-                        extra["point"].map({point["id"]: point["concurrency"] for point in own}).astype("Int32")
-                    )
-                frames.append(rows.assign(**extra))
-        filled = [frame for frame in frames if len(frame)] or frames[:1]
-        return filled[0] if len(filled) == 1 else pd.concat(filled, ignore_index=True)
+    @cached_property
+    def by_id(self) -> dict[str, Summary]:
+        return {point.id: point for point in self.whole.summaries}
+
+    def _of(self, points: pd.DataFrame) -> list[Summary]:
+        if "id" not in points:
+            raise BadInput("give rows of runs.points, with their `id` column.")
+        return [self.by_id[name] for name in points["id"]]
+
+    def _compared(self, pairs: Iterable[Pair], metrics: Sequence[str], across: str = "target") -> list[Comparison]:
+        results: list[Comparison] = []
+        for a, b in pairs:
+            varied = self.varies[a.family] if across == "target" else [across]
+            results += filter(None, (self.judge.compare(a, b, metric, varied) for metric in metrics))
+        return results
+
+    def compare(
+        self,
+        points: pd.DataFrame | None = None,
+        across: str = "target",
+        metrics: str | Sequence[str] = METRICS,
+        against: pd.DataFrame | None = None,
+    ) -> pd.DataFrame:
+        """Each point against one that differs from it in `across` alone: a row for each pair and metric.
+
+        That is the first such point, or the baseline across targets; or else each such row of `against`.
+        """
+        metrics = [metrics] if isinstance(metrics, str) else list(metrics)
+        for metric in set(metrics) - {*METRICS, "accuracy"}:
+            raise BadInput(f"'{metric}' cannot be compared; {suggest(metric, [*METRICS, 'accuracy'])}")
+        if across not in self.whole.points:
+            raise BadInput(f"there is no column '{across}' to compare across; {suggest(across, self.whole.points)}")
+        chosen = self.summaries if points is None else self._of(points)
+        if against is not None:
+            pairs = comparisons.with_each(chosen, self._of(against), across)
+        elif across == "target":
+            pairs = comparisons.with_baseline(chosen, self.settings.baseline)
+        else:
+            pairs = comparisons.with_first(chosen, across)
+        rows = [
+            msgspec.structs.asdict(found)
+            | {"base": self.by_id[found.b].label, "base_level": comparisons.level(self.by_id[found.b], across)}
+            for found in self._compared(pairs, metrics, across)
+        ]
+        frame = pd.DataFrame(rows, columns=[*Comparison.__struct_fields__, "base", "base_level"])
+        frame = frame.astype({"a": str, "beyond_margin": bool, "interleaved": bool})
+        about = self.whole.points.drop(columns=frame.columns, errors="ignore")
+        return frame.merge(about, left_on="a", right_on="id").copy()
+
+    def alike(self, points: pd.DataFrame, *but: str) -> pd.Series:
+        """For `groupby`: a number that is equal for points that differ in nothing but these columns."""
+        keys = pd.Series([comparisons.alike(point, but) for point in self._of(points)], dtype=str)
+        return pd.Series(keys.factorize()[0], index=points.index, name="group")
+
+    def rank(self, points: pd.DataFrame, metric: str) -> pd.Series:
+        """Each point's rank among the targets of its family at its setting. Those not told apart share one."""
+        ranks: dict[str, int] = {}
+        for group in comparisons.grouped(self._of(points), comparisons.rivals):
+            ranks |= self.judge.rank(group, metric)
+        return points["id"].map(ranks).astype("Int64")
+
+    def within(
+        self, points: pd.DataFrame, time: str, limit_s: float | None, percentile: int | None = None
+    ) -> pd.Series:
+        """Whether each point's `ttft` or `latency` is within the limit, a failure being a miss. NA if not known."""
+        rank = percentile or self.settings.percentile
+        if time not in ("ttft", "latency") or rank not in (50, 95, 99):
+            raise BadInput("a limit is on ttft or latency, at the percentile 50, 95 or 99.")
+        found = [limits.within(point, time, limit_s, rank) for point in self._of(points)]
+        return pd.Series(found, index=points.index, dtype="boolean")
 
 
-def frame_of(points: list[Figures]) -> pd.DataFrame:
-    rows = [{key: value for key, value in point.items() if key not in _NESTED} for point in points]
-    own = {key for row in rows for key in row}
-    facts = [{key: value for key, value in point.get("facts", {}).items() if key not in own} for point in points]
-    frame = pd.DataFrame([row | extra for row, extra in zip(rows, facts, strict=True)])
-    empty = [name for name in frame if frame[name].isna().all()]
-    return frame.astype(dict.fromkeys(empty, float))
-
-
-def _merged(sources: list[Run]) -> list[Figures]:
-    """A measured point replaces a skipped one. A target measured twice stays apart, dated."""
-    everything = [point for run in sources for point in run.points]
-    kept = []
-    for versions in comparisons.grouped(everything, lambda point: point["id"]).values():
-        kept += [point for point in versions if point["verdict"] != "skipped"] or versions[-1:]
-    times = Counter(point["id"] for point in kept)
-    twice = {(point["family"], point["target"]) for point in kept if times[point["id"]] > 1}
-    families = Counter(target for _, target in {(point["family"], point["target"]) for point in kept})
-    stamps = {run.manifest.id: run.manifest.started[:16].replace("T", " ") for run in sources}
-    if len(set(stamps.values())) < len(stamps):
-        stamps = {run: f"{stamp} #{number}" for number, (run, stamp) in enumerate(stamps.items(), 1)}
-    merged = []
-    for point in kept:
-        label = point["target"] if families[point["target"]] == 1 else f"{point['family']} {point['target']}"
-        label += f" ({stamps[point['run']]})" if (point["family"], point["target"]) in twice else ""
-        unique = f"{point['id']}@{point['run']}" if times[point["id"]] > 1 else point["id"]
-        merged.append(point | {"id": unique, "planned_id": point["id"], "label": label})
-    return merged
-
-
-def latest_run() -> Path:
-    bases = (workspace.root() / "outputs", workspace.SHIPPED / "outputs")
-    found = [file.parent for file in bases[0].glob(f"*/*/{folder.MANIFEST}")]
-    found = found or [base / "example" for base in bases if (base / "example").is_dir()]
-    if not found:
-        raise BadInput(
-            "there is no run under outputs/ yet. Make one with `benchbook run demo`, or set `run` to a run folder."
-        )
-    return max(found, key=lambda path: path.name)
-
-
+@stops_the_notebook
 def load_runs(*paths: str | os.PathLike[str] | list[str] | None, **report: Any) -> Runs:
     """Opens run folders; with none, the latest under outputs/. Keywords replace the study's `report` settings."""
-    given = [Path(path).expanduser() for item in paths if item for path in (item if isinstance(item, list) else [item])]
+    given = [workspace.locate(path) for item in paths if item for path in (item if isinstance(item, list) else [item])]
     sources = {(run := read_run(path)).manifest.id: run for path in given or [latest_run()]}
     ordered = sorted(sources.values(), key=lambda run: run.manifest.started_unix_s)
-    settings = ordered[0].study.report.model_dump(mode="json") | {
-        key: value for key, value in report.items() if value is not None
-    }
+    changed = {key: value for key, value in report.items() if value is not None}
+    settings = ordered[0].study.report.model_dump(mode="json") | changed
     return Runs(ordered, loader.validate(ReportSettings, settings, Document(None, Path.cwd(), {(): "report"}), ()))

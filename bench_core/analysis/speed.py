@@ -8,7 +8,6 @@ import pandas as pd
 from bench_core import metrics
 from bench_core.analysis import statistics
 from bench_core.analysis.evidence import Evidence
-from bench_core.study.scenarios import Capacity, Sustained
 
 Figures = dict[str, Any]
 MEDIANS = {"ttft_p50_s": "ttft_s", "latency_p50_s": "latency_s", "tpot_p50_s": "tpot_s"}
@@ -72,7 +71,7 @@ def times(item: Evidence) -> Figures:
 def counts(item: Evidence) -> Figures:
     ok, measured = item.ok, item.measured
     failures = measured.status[measured.status != "ok"].value_counts()
-    answered = ok.first_answer_s.notna() if item.scenario.stream else ok.output_tokens > ok.reasoning_tokens.fillna(0)
+    answered = ok.first_answer_s.notna() if item.recipe.stream else ok.output_tokens > ok.reasoning_tokens.fillna(0)
     return {
         "requests_ok": len(ok),
         "requests_failed": len(measured) - len(ok),
@@ -112,21 +111,20 @@ def _steady(item: Evidence, block: int, begin: float, end: float) -> float:
     return tokens
 
 
+def _basis(item: Evidence) -> str:
+    if item.recipe.over_time:
+        return "wall"
+    if item.point.load == "rounds":
+        return "active"
+    return "steady" if item.steady_windows else "wall"
+
+
 def throughput(item: Evidence, figures: Figures) -> Figures:
     """Throughput on the basis that fits the load, and each repeat's value of every compared figure."""
-    is_sustained = isinstance(item.scenario, Sustained)
-    basis = (
-        "wall"
-        if is_sustained
-        else "active"
-        if item.point.load == "rounds"
-        else "steady"
-        if item.steady_windows
-        else "wall"
-    )
+    basis, unit = _basis(item), "block" if item.recipe.over_time else "repeat"
     rows = item.measured[["repeat", "block", "sent_s", "end_s"]].assign(tokens=item.ok.output_tokens)
     tokens, seconds = [], []
-    for number, part in rows.groupby("block" if is_sustained else "repeat"):
+    for number, part in rows.groupby(unit):
         if basis == "steady":
             begin, end = item.steady_windows[number]
             amount, duration = _steady(item, number, begin, end), end - begin
@@ -148,7 +146,7 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
         "interval_over": "rounds within one server start" if basis == "active" else "repeats",
     }
     result |= interval("throughput_tok_s", rate, statistics.jackknife_half_width(tokens, seconds))
-    medians = item.ok.groupby("block" if is_sustained else "repeat")[list(MEDIANS.values())].median()
+    medians = item.ok.groupby(unit)[list(MEDIANS.values())].median()
     values = {name: medians[column].dropna().tolist() for name, column in MEDIANS.items()}
     values["throughput_tok_s"] = [amount / duration for amount, duration in zip(tokens, seconds, strict=True)]
     return result | intervals_from(values, figures)
@@ -208,7 +206,7 @@ def _rounds(rows: pd.DataFrame, streams: int) -> Figures:
 
 
 def _open_loop(item: Evidence) -> Figures:
-    rows, scenario = item.measured, item.scenario
+    rows, slo = item.measured, item.recipe.slo
     delay, ok = (rows.sent_s - rows.scheduled_s).fillna(0), rows.status == "ok"
     trials = rows.groupby("repeat")
     planned_s = float((trials.scheduled_s.max() - trials.scheduled_s.min()).sum())
@@ -223,15 +221,13 @@ def _open_loop(item: Evidence) -> Figures:
         waited = (rows[f"{name}_s"] + delay)[ok]
         figures |= {f"{name}_from_schedule_p{rank}_s": metrics.percentile(waited, rank) for rank in (50, 95, 99)}
         figures |= {f"{name}_from_schedule_mean_s": mean(waited), f"{name}_from_schedule_max_s": waited.max()}
-    if isinstance(scenario, Capacity) and scenario.slo:
-        met = metrics.within_limits(scenario.slo, ok, delay, rows.ttft_s, rows.tpot_s, rows.latency_s)
-        # A trial that was cut short holds only its early, easy requests. One that was failing missed the rest.
-        attained = float(met.sum() / max(len(met), (item.point.requests or 0) * len(item.blocks)))
-        if not all(block.is_done for block in item.blocks):
-            return figures
+    # A trial that was cut short holds only its early, easy requests. One that was failing missed the rest.
+    if slo and all(block.is_done for block in item.blocks):
+        planned = (item.point.requests or 0) * len(item.blocks)
+        attained = metrics.attainment(metrics.within_limits(slo, rows).sum(), len(rows), planned)
         figures |= {
             "attainment": attained,
-            "limits_met": attained >= scenario.slo.attainment,
+            "limits_met": attained >= slo.attainment,
             "goodput_rps": offered and offered * attained,
         }
     return figures

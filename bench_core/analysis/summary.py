@@ -1,50 +1,264 @@
-"""One point's entry in summary.json."""
+"""What is known of one point. Each figure's label, unit, definition and better direction stand here, once."""
 
-import math
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 
-import numpy as np
-from msgspec import structs
-
-from bench_core.analysis import checks, facts, over_time, resources, speed
-from bench_core.analysis.evidence import Evidence
-from bench_core.analysis.speed import Figures
-from bench_core.record.folder import part_name
-from bench_core.study.scenarios import Sustained
+from msgspec import Struct
 
 
-def summarise(item: Evidence) -> Figures:
-    point, manifest = item.point, item.manifest
-    planned = {
-        name: value for name, value in structs.asdict(point).items() if name not in ("blocks", "warmup", "requests")
-    }
-    figures = planned | {
-        "notebook": item.scenario.notebook,
-        "run": manifest.id,
-        "date": manifest.started,
-        "part": part_name(point.family, point.scenario),
-        "launched": bool(item.target.engine),
-        "has_limits": getattr(item.scenario, "slo", None) is not None,
-        "facts": facts.stated_and_seen(item),
-        "setup": facts.setup(item),
-        "round_trip_s": None
-        if item.target.engine or item.preflight.get("proxied")
-        else item.preflight.get("round_trip_s"),
-    }
-    figures |= speed.counts(item) | speed.times(item) | speed.load(item)
-    figures |= speed.throughput(item, figures)
-    figures |= speed.cost(item, figures) | speed.accuracy(item) | resources.summarise(item) | over_time.steadiness(item)
-    if isinstance(item.scenario, Sustained):
-        figures |= over_time.sustained(item, figures)
-    figures = plain(figures)
-    return figures | checks.judge(item, figures)
+class Quantity(NamedTuple):
+    label: str
+    unit: str = ""  # as stored; a table may show another
+    definition: str = ""
+    better: Literal["higher", "lower", ""] = ""
 
 
-def plain(value: Any) -> Any:
-    """As JSON can hold it: no numpy types, and null for NaN."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+BASES = {
+    "active": "output tokens ÷ the time in which any measured request was open (active basis)",
+    "steady": "output tokens that arrived between the first and last measured send ÷ that time (steady basis)",
+    "wall": "output tokens ÷ the time from the first measured send to the last finish (wall basis)",
+}
+_FROM_SCHEDULE = "From schedule: counted from when the request was due."
+TIMES = {
+    "ttft": Quantity("TTFT", "s", "TTFT: from sending to the first token.", "lower"),
+    "latency": Quantity("Latency", "s", "Latency: from sending to the finish reason.", "lower"),
+    "tpot": Quantity("TPOT", "s", "TPOT: time per output token after the first.", "lower"),
+    "first_answer": Quantity(
+        "First answer", "s", "First answer: from sending to the first text that is not reasoning.", "lower"
+    ),
+    "ttft_from_schedule": Quantity("TTFT from schedule", "s", _FROM_SCHEDULE, "lower"),
+    "latency_from_schedule": Quantity("Latency from schedule", "s", _FROM_SCHEDULE, "lower"),
+}
+_DECODE = "Decode per stream: 1 ÷ the median time per token after the first."
+_PREFILL = "Prefill: uncached input tokens ÷ the engine's prefill time, else ÷ TTFT at one stream."
+_END_TO_END = "End-to-end speed: a reply's tokens ÷ its latency."
+_ENGINE = "Engine's figures: as the server reports them."
+_CHUNK_GAP = "Chunk gap: time between token-bearing events."
+_START_SPREAD = "Start spread: the most between a round's first and last send."
+_OVERLAP = "Overlap: the least time in a round with all replies streaming."
+_AT_LIMIT = "Cut at limit: replies that the limit on output tokens ended."
+_CACHED = "Cached: input tokens that the server says it reused."
+_GOODPUT = "Goodput: the offered rate × the share of requests within every limit; a failure is a miss."
+_COSTS = (
+    "Costs are in the currency of the study's prices, input included; an hourly price is spread over this point's "
+    "throughput."
+)
+_PER_ANSWER = "Cost per answer: the cost of all replies ÷ those that reached an answer."
+_ACCURACY = "Accuracy: exact answers ÷ items, a failed request being wrong, with Wilson's 95% interval."
+_RESERVED = "Reserved per GPU: the most in use on one GPU, with the KV cache that the server set aside."
+_ENERGY = "Energy: GPUs only, over the measured window, idle power not subtracted."
+_TREND = (
+    "Trend: Theil–Sen slope of throughput over the time windows; it counts as drift only where the verdict says so."
+)
+_ROUND_TRIP = "Round trip: the quickest TCP connect, which may end at an edge server."
+
+Real = float | None
+Whole = int | None
+
+
+def _time(name: str, statistic: str) -> Quantity:
+    return TIMES[name]._replace(label=f"{TIMES[name].label} {statistic}")
+
+
+class Finding(Struct):
+    code: str
+    severity: str  # invalid, caveat or note
+    message: str
+
+
+class Summary(Struct, kw_only=True):
+    # Which point it is
+    id: str
+    planned_id: str = ""  # the id in its own run
+    family: str
+    scenario: str
+    notebook: str
+    target: str
+    label: Annotated[str, Quantity("Target")] = ""
+    run: str
+    edition: str | None = None  # the run, where several have measured this target
+    date: str
+    part: str
+    setting: str
+    axes: dict[str, Any]
+    step_of: str | None
+    load: str
+    input_tokens: Annotated[Whole, Quantity("Input", "tokens")]
+    output_tokens: Annotated[Whole, Quantity("Output", "tokens")]
+    concurrency: Annotated[Whole, Quantity("Streams")]
+    input_spread: dict[str, Any] | None
+    output_spread: dict[str, Any] | None
+    sampling: dict[str, Any]
+    rate_rps: Annotated[Real, Quantity("Requests/s")]
+    time_scale: Real
+    shared_tokens: Annotated[Whole, Quantity("Shared", "tokens")]
+    task: str | None
+    speed_test: bool
+    launched: bool
+    has_limits: bool
+    slo: dict[str, float] | None
+    facts: dict[str, Any]
+    setup: dict[str, Any]
+
+    # Whether it may be quoted
+    verdict: str = "valid"
+    findings: list[Finding] = []
+    because: str | None = None  # the codes of its worst findings, or why it was skipped
+
+    # Counts, without warm-ups
+    requests_ok: Annotated[int, Quantity("n")]
+    requests_failed: Annotated[int, Quantity("Failed")]
+    requests_rate_limited: Annotated[int, Quantity("Rate-limited")]
+    requests_unanswered: Annotated[Whole, Quantity("No answer")]
+    requests_at_limit: Annotated[Whole, Quantity("Cut at limit", "", _AT_LIMIT)]
+    failures: dict[str, int]
+    output_tokens_total: int
+    input_tokens_mean: Annotated[Real, Quantity("Input", "tokens")]
+    output_tokens_mean: Annotated[Real, Quantity("Billed", "tokens")]
+    reasoning_tokens_mean: Annotated[Real, Quantity("Reasoning", "tokens")]
+    hidden_tokens_mean: Annotated[Real, Quantity("Hidden", "tokens")]
+    visible_tokens_mean: Annotated[Real, Quantity("Visible", "tokens", "Token counts are means for each reply.")]
+    cached_tokens_p50: Annotated[Real, Quantity("Cached p50", "tokens", _CACHED)]
+    limit_covers_reasoning: bool | None
+    token_sources: list[str]
+    served_by: list[str]
+
+    # Times
+    ttft_p50_s: Annotated[Real, _time("ttft", "p50")]
+    ttft_p95_s: Annotated[Real, _time("ttft", "p95")]
+    ttft_p99_s: Annotated[Real, _time("ttft", "p99")]
+    latency_p50_s: Annotated[Real, _time("latency", "p50")]
+    latency_p95_s: Annotated[Real, _time("latency", "p95")]
+    latency_p99_s: Annotated[Real, _time("latency", "p99")]
+    latency_mean_s: Annotated[Real, _time("latency", "mean")]
+    tpot_p50_s: Annotated[Real, _time("tpot", "p50")]
+    tpot_p95_s: Annotated[Real, _time("tpot", "p95")]
+    tpot_p99_s: Annotated[Real, _time("tpot", "p99")]
+    first_answer_p50_s: Annotated[Real, _time("first_answer", "p50")]
+    first_answer_p95_s: Annotated[Real, _time("first_answer", "p95")]
+    first_answer_p99_s: Annotated[Real, _time("first_answer", "p99")]
+    with_failures: dict[str, Real] | None = None  # percentiles in which a failure is a miss
+    first_chunk_p50_s: Annotated[Real, Quantity("First chunk p50", "s")]
+    chunk_gap_p50_s: Annotated[Real, Quantity("Chunk gap p50", "s", _CHUNK_GAP)]
+    chunk_gap_max_s: Annotated[Real, Quantity("Chunk gap max", "s", _CHUNK_GAP)]
+    engine_prefill_p50_s: Annotated[Real, Quantity("Engine's prefill", "s")]
+    engine_tpot_p50_s: Annotated[Real, Quantity("Engine's TPOT", "s", _ENGINE)]
+    connect_p50_s: Annotated[Real, Quantity("Connect p50", "s")]
+    tls_p50_s: Annotated[Real, Quantity("TLS handshake", "s")]
+    round_trip_s: Annotated[Real, Quantity("Round trip", "s", _ROUND_TRIP)]
+
+    # Rates
+    decode_tok_s: Annotated[Real, Quantity("Decode per stream", "tok/s", _DECODE, "higher")]
+    prefill_tok_s: Annotated[Real, Quantity("Prefill", "tok/s", _PREFILL, "higher")]
+    end_to_end_tok_s: Annotated[Real, Quantity("End-to-end speed", "tok/s", _END_TO_END, "higher")]
+    throughput_tok_s: Annotated[Real, Quantity("Throughput", "tok/s", "", "higher")]
+    throughput_basis: str
+    active_throughput_tok_s: Annotated[
+        Real, Quantity("Active throughput", "tok/s", f"Active throughput: {BASES['active']}.", "higher")
+    ]
+
+    # Intervals, and the values that they come from
+    repeats: int
+    interval_over: str
+    repeat_values: dict[str, list[float]]
+    ttft_p50_s_low: Real
+    ttft_p50_s_high: Real
+    latency_p50_s_low: Real
+    latency_p50_s_high: Real
+    tpot_p50_s_low: Real
+    tpot_p50_s_high: Real
+    decode_tok_s_low: Real
+    decode_tok_s_high: Real
+    throughput_tok_s_low: Real
+    throughput_tok_s_high: Real
+
+    # The load that was really offered, and how the client fared
+    achieved_concurrency: Real = None
+    start_spread_max_s: Annotated[Real, Quantity("Start spread", "s", _START_SPREAD)] = None
+    common_active_min_s: Annotated[Real, Quantity("Overlap", "s", _OVERLAP)] = None
+    rounds_without_overlap: Whole = None
+    client_lag_p99_s: Annotated[Real, Quantity("Client lag p99", "s")]
+    client_lag_max_s: Annotated[Real, Quantity("Client lag max", "s")]
+    client_first_token_lag_p99_s: Annotated[Real, Quantity("Client first token lag p99", "s")]
+    client_cpu_share: Real
+    client_clock_error_s: Annotated[Real, Quantity("Client clock error", "s")]
+
+    # An open loop
+    offered_rps: Annotated[Real, Quantity("Offered", "req/s")] = None
+    achieved_rps: Annotated[Real, Quantity("Achieved", "req/s")] = None
+    send_delay_p99_s: Annotated[Real, Quantity("Send delay p99", "s")] = None
+    ttft_from_schedule_p50_s: Annotated[Real, _time("ttft_from_schedule", "p50")] = None
+    ttft_from_schedule_p95_s: Annotated[Real, _time("ttft_from_schedule", "p95")] = None
+    ttft_from_schedule_p99_s: Annotated[Real, _time("ttft_from_schedule", "p99")] = None
+    ttft_from_schedule_mean_s: Annotated[Real, _time("ttft_from_schedule", "mean")] = None
+    ttft_from_schedule_max_s: Annotated[Real, _time("ttft_from_schedule", "max")] = None
+    latency_from_schedule_p50_s: Annotated[Real, _time("latency_from_schedule", "p50")] = None
+    latency_from_schedule_p95_s: Annotated[Real, _time("latency_from_schedule", "p95")] = None
+    latency_from_schedule_p99_s: Annotated[Real, _time("latency_from_schedule", "p99")] = None
+    latency_from_schedule_mean_s: Annotated[Real, _time("latency_from_schedule", "mean")] = None
+    latency_from_schedule_max_s: Annotated[Real, _time("latency_from_schedule", "max")] = None
+    attainment: Annotated[Real, Quantity("Within limits", "share", "", "higher")] = None
+    limits_met: bool | None = None
+    goodput_rps: Annotated[Real, Quantity("Goodput", "req/s", _GOODPUT, "higher")] = None
+
+    # Over time
+    duration_s: Annotated[Real, Quantity("Duration", "s")] = None
+    rounds: Whole = None
+    windows: list[dict[str, Real]] | None = None
+    drift_verdict: Annotated[str | None, Quantity("Drift")] = None
+    drift: Annotated[Real, Quantity("Trend over the run", "share", _TREND)] = None
+    drift_per_hour: Annotated[Real, Quantity("Trend per hour", "share")] = None
+    step: Real = None
+    step_at_s: Annotated[Real, Quantity("Step at", "s")] = None
+    stall_at_s: Annotated[Real, Quantity("Stall at", "s")] = None
+    slow_start: Real = None
+    latency_trend: Real = None
+
+    # Accuracy
+    items: Whole = None
+    accuracy: Annotated[Real, Quantity("Accuracy", "share", _ACCURACY, "higher")] = None
+    accuracy_low: Real = None
+    accuracy_high: Real = None
+    format_valid: Annotated[Real, Quantity("Valid format", "share", "", "higher")] = None
+    marks: str | None = None  # for each item: 1 right, 0 wrong, - not asked
+
+    # Cost
+    cost_per_hour: Real = None
+    cost_per_request: Real = None
+    cost_per_mtok: Annotated[Real, Quantity("Cost per million output tokens", "", _COSTS, "lower")] = None
+    cost_per_answer: Annotated[Real, Quantity("Cost per answer", "", _PER_ANSWER, "lower")] = None
+    gpu_s_per_request: Annotated[Real, Quantity("GPU time per request", "s", "", "lower")] = None
+    throughput_per_gpu_tok_s: Annotated[Real, Quantity("Per GPU", "tok/s", "", "higher")] = None
+
+    # Sensors
+    engine_cpu_percent: Annotated[Real, Quantity("Engine CPU", "% of a core")] = None
+    engine_rss_bytes: Annotated[Real, Quantity("Engine memory", "bytes")] = None
+    client_cpu_percent: Annotated[Real, Quantity("Client CPU", "% of a core")] = None
+    client_rss_bytes: Annotated[Real, Quantity("Client memory", "bytes")] = None
+    gpu_memory_bytes: Annotated[Real, Quantity("Reserved per GPU", "bytes", _RESERVED)] = None
+    temperature_max_c: Annotated[Real, Quantity("Hottest", "°C")] = None
+    thermal_verdict: Annotated[str | None, Quantity("Temperature")] = None
+    queued_mean: Real = None
+    queued_max: Annotated[Real, Quantity("Longest queue")] = None
+    kv_use_max: Annotated[Real, Quantity("KV use", "share")] = None
+    speculative_acceptance: Annotated[Real, Quantity("Drafts accepted", "share")] = None
+    energy_j: Annotated[Real, Quantity("GPU energy", "J")] = None
+    power_mean_w: Annotated[Real, Quantity("GPU power", "W")] = None
+    energy_per_token_j: Annotated[Real, Quantity("Energy per token", "J", _ENERGY, "lower")] = None
+    energy_per_token_above_idle_j: Annotated[Real, Quantity("Energy per token, idle subtracted", "J")] = None
+    tokens_per_joule: Real = None
+    hours: list[dict[str, Real]] | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.verdict in ("valid", "caveats")
+
+    @property
+    def codes(self) -> set[str]:
+        return {found.code for found in self.findings}
+
+
+QUANTITIES: dict[str, Quantity] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Summary, include_extras=True).items()
+    if hasattr(hint, "__metadata__")
+}

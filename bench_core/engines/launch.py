@@ -38,8 +38,8 @@ def missing(target: Target) -> str | None:
         return f"llama-cpp-python is not installed. {HOW_TO_INSTALL}"
     name = program(target)
     if name and target.engine != "local" and not find_program(name):
-        mend = HOW_TO_INSTALL if target.engine == "llama-server" else "Install it, or give its path"
-        return f"the program '{Path(name).name}' was not found. {mend}"
+        fix = HOW_TO_INSTALL if target.engine == "llama-server" else "Install it, or give its path"
+        return f"the program '{Path(name).name}' was not found. {fix}"
     return None
 
 

@@ -38,6 +38,7 @@ class Engine:
         self.replies = itertools.count(1)
         self.measured = itertools.count(1)
         self.running = 0
+        self.frozen_s = 0.0  # for how long, in all, prompts have held up the other replies
         self.waiting: deque[Generation] = deque()
         self._recent: dict[str, list[str]] = {}
 
@@ -81,6 +82,9 @@ class Generation:
         self.due = (
             max(now, self.read_s) + (settings.ttft + settings.prefill_per_token * (self.input - self.cached)) * pace
         )
+        if settings.prefill_freezes:
+            engine.frozen_s += settings.prefill_per_token * (self.input - self.cached) * pace
+        self._frozen_s = engine.frozen_s
         self._schedule(-self.step)
 
     def _schedule(self, head_start: float = 0.0) -> None:
@@ -93,6 +97,10 @@ class Generation:
         return _event({"id": self.id, "model": "reference", "choices": [choice | {"finish_reason": finish}]})
 
     def _emit(self, count: int) -> None:
+        if held_s := self.engine.frozen_s - self._frozen_s:
+            self.due, self._frozen_s = self.due + held_s, self.engine.frozen_s
+            asyncio.get_running_loop().call_later(self.due - perf_counter(), self._emit, count)
+            return
         thought = max(0, min(self.thinking - self.sent, count))
         self.sent += count
         last = self.sent == self.wanted

@@ -13,7 +13,7 @@ _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 BLANKS = {"", "-", "–", "—", "n/a", "na", "#n/a", "nan", "null", "none", "?", "oom"}
 
 
-class Figure(NamedTuple):
+class Number(NamedTuple):
     value: float
     step: float  # the place of the last digit shown; rounding moved the value by up to half of it
     unit: str
@@ -37,7 +37,7 @@ def _own_mark(digits: str) -> str | None:
     return marks[-1] if marks else None
 
 
-def read_figure(cell: Any, mark: str | None, whole: bool = False) -> Figure | None:
+def read_number(cell: Any, mark: str | None, whole: bool = False) -> Number | None:
     """None for a blank. `mark` settles "1,389"; so does `whole`, for a count. Raises ValueError otherwise."""
     if isinstance(cell, int | float) and not isinstance(cell, bool) and math.isfinite(cell):
         cell, mark, whole = f"{cell:.15g}", ".", False
@@ -59,4 +59,4 @@ def read_figure(cell: Any, mark: str | None, whole: bool = False) -> Figure | No
         raise ValueError(f"'{text[:40]}' is not a number")
     scale = float("1" + (found["power"] or "")) * (1000 if found["kilo"] else 1)
     value = float(f"{re.sub('[.,]', '', integer) or 0}.{fraction or 0}{found['power'] or ''}")
-    return Figure(value * (1000 if found["kilo"] else 1), 10.0 ** -len(fraction) * scale, found["unit"].casefold())
+    return Number(value * (1000 if found["kilo"] else 1), 10.0 ** -len(fraction) * scale, found["unit"].casefold())

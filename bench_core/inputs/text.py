@@ -1,6 +1,5 @@
 """Reads a user's file as text, whatever saved it."""
 
-import codecs
 import hashlib
 import json
 import logging
@@ -12,13 +11,8 @@ from typing import Any
 from bench_core.errors import BadInput
 
 MIB = 1 << 20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Windows-1252 decodes almost any bytes. This is how other alphabets, or UTF-8 beside it, come out.
+_GARBLED = re.compile(r"[^\0-\x7f]{3}|[ÂÃ][^\0-\x7fÀ-ÿ]|[a-z][€‚ƒ„†‡ˆ‰Š‹ŒŽ][a-z]")
 
 
 def sha256_of(path: Path) -> str:
@@ -45,35 +39,23 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def read_text(path: Path, limit: int) -> str:
     """The file's text, with its line ends as they are."""
+    from bs4.dammit import UnicodeDammit
+
     data = read_bytes(path, limit)
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None) or _unmarked(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        text = _legacy(path, data, error)
+    accepted = [json.detect_encoding(data), "windows-1252"]
+    decoded = UnicodeDammit(data, accepted)
+    text = (decoded.unicode_markup or "").lstrip("\ufeff").rstrip("\x1a")
+    if data and decoded.original_encoding != accepted[0]:
+        garbled = _GARBLED.search(text)
+        if garbled or decoded.original_encoding != accepted[1]:
+            line = text.count("\n", 0, garbled.start()) + 1 if garbled else 1
+            raise BadInput(f"{path.name}:{line}: not UTF-8, and its encoding is ambiguous. Save it as UTF-8.")
+        note(f"{path.name} is not UTF-8 and was read as Windows-1252. If that is wrong, save it as UTF-8.")
     if "\0" in text:
         raise BadInput(f"{path.name}: not a text file. Save it as UTF-8 text.")
-    text = text.lstrip("\ufeff").rstrip("\x1a")
     if not text.strip():
         raise BadInput(f"{path.name}:1: the file is empty.")
     return text
-
-
-def _unmarked(data: bytes) -> str:
-    head = data[:400]
-    if head[1::2].count(0) > len(head) / 4:
-        return "utf-16-le"
-    return "utf-16-be" if head[::2].count(0) > len(head) / 4 else "utf-8"
-
-
-def _legacy(path: Path, data: bytes, error: UnicodeDecodeError) -> str:
-    """Western Windows text has lone high bytes. Runs of them, or UTF-8 beside them, could be anything."""
-    line = data.count(b"\n", 0, error.start) + 1
-    unclear = re.search(rb"[\x80-\xff]{3}|[\xc2\xc3][\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]|[a-z][\x80-\x90][a-z]", data)
-    if unclear or error.encoding != "utf-8":
-        raise BadInput(f"{path.name}:{line}: not UTF-8, and its encoding is ambiguous. Save it as UTF-8.")
-    note(f"{path.name}:{line} is not UTF-8 and was read as Windows-1252. If that is wrong, save it as UTF-8.")
-    return data.decode("cp1252")
 
 
 def json_values(path: Path, text: str) -> list[tuple[int, Any]]:

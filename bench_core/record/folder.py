@@ -37,6 +37,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     reason: str | None = None
     id: str
     method: int = METHOD
+    analysis: int = 1
     origin: str = "benchbook"
     started: str
     started_unix_s: float
@@ -45,6 +46,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     plan: Plan
     plan_sha256: str
     code: dict[str, str] = {}
+    own_notebooks: bool = False  # whether any that it ran differs from those that come with benchbook
     provenance: dict[str, Any] = {}
     files: dict[str, str] = {}
 

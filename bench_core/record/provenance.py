@@ -12,10 +12,11 @@ import msgspec
 import psutil
 
 from bench_core.record.folder import MANIFEST, Plan
+from bench_core.study import notebook_file, workspace
 
 _PACKAGE = Path(__file__).parent.parent
 _SIDES = {
-    "measuring": ("worker", "engines", "workload", "metrics.py", "record"),
+    "measuring": ("worker", "apis", "engines", "workload", "metrics.py", "record"),
     "analysing": ("analysis", "report", "metrics.py", "record"),
 }
 _PACKAGES = (
@@ -42,6 +43,9 @@ def code_hashes() -> dict[str, str]:
         for name in names:
             for file in sorted((_PACKAGE / name).rglob("*.py")) or [_PACKAGE / name]:
                 digest.update(file.read_bytes().replace(b"\r\n", b"\n"))
+        if side == "analysing":
+            for notebook in sorted(workspace.SHIPPED.glob("notebooks/*.ipynb")):
+                digest.update(notebook_file.read(notebook).fingerprint.encode())
         hashes[side] = digest.hexdigest()
     return hashes
 

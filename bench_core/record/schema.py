@@ -2,46 +2,71 @@
 
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
+
+from bench_core.study.recipe import GRADED_TASKS, Open, Recipe, typical
 
 FORMAT = 1
-METHOD = 1
+METHOD = 1  # of measuring: runs of different methods are never compared
+ANALYSIS = 1  # of the figures and checks, which are recomputed from the rows
 # The client ended these requests, so they say nothing about the target: neither a success nor a failure.
 UNJUDGED = ("cancelled", "lost")
 
 
 class Point(Struct, kw_only=True):
-    """One target at one setting of a scenario's grid."""
+    """One target at one setting of a scenario's grid. The fields from `load` on describe its first load."""
 
     id: str
     family: str
     scenario: str
     target: str
+    notebook: str = ""
+    setting: str = ""  # the axes in a few letters, for the id
+    axes: dict[str, Any] = {}
+    recipe: Recipe = field(default_factory=Recipe)
+    step_of: str | None = None  # the id of the search that tried this point
+    sampling: dict[str, Any] = {}
     load: str  # rounds, closed or open
     input_tokens: int | None = None
     output_tokens: int | None = None
     concurrency: int | None = None
     input_spread: dict[str, Any] | None = None
     output_spread: dict[str, Any] | None = None
-    sampling: dict[str, Any] = {}
     rate_rps: float | None = None
     time_scale: float | None = None
     shared_tokens: int | None = None
     task: str | None = None
-    setting: str = ""  # equal for the points of two targets that may be compared
     blocks: int = 1
     warmup: int = 0  # requests in each block
     requests: int | None = None  # measured requests in each block; None if the clock or a search decides
 
-    def at_rate(self, rate: float, duration_s: float, trials: int) -> "Point":
-        """The open-loop point at this rate. A search has one point in the plan, and one more for each step."""
-        return structs.replace(
-            self,
+    @classmethod
+    def of(cls, recipe: Recipe, **identity: Any) -> "Point":
+        main = recipe.main
+        point = cls(recipe=recipe, load=main.shape, blocks=recipe.repeats, **identity)
+        point.input_tokens, point.output_tokens = typical(main.input_tokens), typical(main.output_tokens)
+        point.input_spread = main.input_tokens if isinstance(main.input_tokens, dict) else None
+        point.output_spread = main.output_tokens if isinstance(main.output_tokens, dict) else None
+        point.shared_tokens, point.warmup, point.requests = main.shared_tokens, main.warmup, main.measured
+        if isinstance(main, Open):
+            point.rate_rps, point.time_scale = main.rate, main.time_scale
+        else:
+            point.concurrency = main.streams
+        if recipe.grader:
+            point.task = main.text if main.text in GRADED_TASKS else "own"
+        if recipe.search:  # its one block says that the search is over
+            point.blocks = 1
+        return point
+
+    def step(self, rate: float) -> "Point":
+        """A search has one point in the plan, and one more for each load that it tries."""
+        return Point.of(
+            structs.replace(self.recipe.with_main(rate=rate), search=None),
             id=f"{self.id}-rate{rate:g}",
             setting=f"{self.setting}-rate{rate:g}",
-            rate_rps=rate,
-            blocks=trials,
-            requests=max(1, round(rate * duration_s)),
+            axes=self.axes | {"rate_rps": rate},
+            step_of=self.id,
+            **{name: getattr(self, name) for name in ("family", "scenario", "target", "notebook", "sampling")},
         )
 
 
@@ -58,6 +83,7 @@ class Request(Struct, kw_only=True, omit_defaults=True, gc=False):
     phase: str  # probe, warmup or measured
     status: str
     sent_s: float
+    load: str | None = None  # its label, where a recipe has several
     index: int | None = None  # with the seed and the block's nonce, this gives the prompt
     scheduled_s: float | None = None
     connect_s: float | None = None

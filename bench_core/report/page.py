@@ -1,60 +1,59 @@
 """What a notebook shows its results through. Given a folder, it also writes each of them out for an author."""
 
+import copy
 import os
-from base64 import b64encode
-from collections.abc import Iterator, Sequence
-from html import escape
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from IPython.display import display
 
 from bench_core.analysis.runs import Runs
-from bench_core.errors import BadInput, suggest
-from bench_core.record.folder import MANIFEST, read_manifest, slug
-from bench_core.report import figure, table, writers
-from bench_core.report.parts import SETTINGS, Heading, Links, Part, Plot, Text
-from bench_core.report.sections import SECTIONS
+from bench_core.analysis.summary import Summary
+from bench_core.errors import BadInput, NotMade, stops_the_notebook, suggest
+from bench_core.record.folder import read_manifest, slug
+from bench_core.report import figure, methods, reading, results, table, words, writers
+from bench_core.report.captions import caption
+from bench_core.report.draft import Draft
+from bench_core.report.exports import Exports
+from bench_core.report.output import Output, Silent
+from bench_core.report.sections import Analysis, Sections
+from bench_core.report.table import Columns
+from bench_core.study import cell_code, workspace
 
-DRAFT = "draft.md"
-_ROWS_IN_VIEW = 18  # the page gives a table that much height
 MAX_RESPONSES_DRAWN = 2000  # for each point; evenly spaced ones draw the same curve
-_IN_JUPYTERLAB = (  # which would break a figure from its interval, and set prose to the right
-    "<style>.jp-RenderedHTML .table :is(td.word, td.number) {white-space: nowrap}"
-    ".jp-RenderedHTML .table :is(th, td):not(.number) {text-align: left}"
-    ".jp-RenderedHTML .table .scroll {overflow-x: auto} .jp-RenderedHTML figure.table {margin: 0}</style>"
-)
+MAX_ROWS = 20_000
+# The sections about the record itself. All others are cells of a notebook.
+RECORD_SECTIONS = {
+    "status": results.status,
+    "results": results.results,
+    "validity": results.validity,
+    "targets": methods.targets,
+    "methods": methods.methods,
+    "notebooks": methods.notebooks,
+    "glossary": methods.glossary,
+}
+_RECORD_TABLES = ("results", "findings", "targets", "network", "engines")
+SCENARIOS = "scenarios"  # stands for all sections of the study's scenario notebooks
 
 
 class Page:
+    @stops_the_notebook
     def __init__(self, runs: Runs, out: str | os.PathLike[str] | None = None) -> None:
-        self._runs, self._out = runs, None if out is None else Path(out)
-        if self._out and (self._out / MANIFEST).exists() and read_manifest(self._out).files:
-            self._out = None  # a finished run is never changed
-        self._draft: list[str] = []
-        names = [
-            (family.name, target.name)
-            for run in runs.sources
-            for family in run.study.families
-            for target in family.targets
-        ]
-        # Targets that this page lacks keep their place, so that a target has one colour on all of a run's pages.
-        labels = [
-            label
-            for key in dict.fromkeys(names)
-            for label in dict.fromkeys(p["label"] for p in runs.entries if (p["family"], p["target"]) == key)
-            or [f"\0{key}"]
-        ]
-        self.palette = figure.palette(labels)
+        if runs is None or isinstance(runs, NotMade):
+            raise BadInput(repr(runs) if runs is not None else "there are no runs to show: an earlier cell failed.")
+        self._runs, self._output = runs, _output(runs, out)
+        self._only_shipped, self._within = False, frozenset[str]()
+        self.palette = figure.palette(_labels(runs))
         figure.use_style()
 
     @property
     def points(self) -> pd.DataFrame:
-        """The points of `rounds` and `concurrency` that are fit to draw; on another scenario's page, its own."""
+        """The speed tests that are fit to draw; on another scenario's page, its own points."""
         points = self._runs.points
-        is_speed = points.notebook.isin(["rounds", "concurrency"])
-        return points[points.verdict.isin(["valid", "caveats"]) & (is_speed | (points.notebook.nunique() == 1))]
+        return points[
+            points.verdict.isin(["valid", "caveats"]) & (points.speed_test | (points.notebook.nunique() == 1))
+        ]
 
     @property
     def responses(self) -> pd.DataFrame:
@@ -71,100 +70,184 @@ class Page:
         chosen = chosen.assign(
             id=chosen.point.astype(str), elapsed_s=chosen.sent_s - chosen.groupby("point").sent_s.transform("min")
         )
-        settings = ["label", "rate_rps", *SETTINGS]
+        settings = ["label", "rate_rps", "axes", *words.settings_of(points)]
         return points[["id", *settings]].merge(chosen.drop(columns=settings, errors="ignore"), on="id")
 
-    def show(self, *sections: str) -> None:
-        """Shows the named sections. One that the data cannot answer shows nothing."""
-        for name in sections:
-            if name not in SECTIONS:
-                raise BadInput(f"there is no section '{name}'; {suggest(name, SECTIONS)}")
-            for part in SECTIONS[name](self._runs):
-                self._add(part)
+    def heading(self, text: str) -> None:
+        self._output.heading(str(text))
+
+    def text(self, lines: str | Iterable[str], otherwise: str = "", most: int | None = None) -> None:
+        """A paragraph, or a list of several lines, as plain text. With no line, it says `otherwise`, if anything."""
+        said = [lines] if isinstance(lines, str) else [str(line) for line in lines]
+        said = list(filter(None, said)) or list(filter(None, [otherwise]))
+        if most and len(said) > most:
+            said = [*said[: most - 1], f"The table holds {len(said) - most + 1} more."]
+        if said:
+            self._output.text(said)
 
     def table(
         self,
-        columns: table.Columns | Sequence[str],
+        columns: Columns | Sequence[str] | pd.DataFrame,
         rows: pd.DataFrame | None = None,
         name: str = "table",
         title: str = "Results",
+        note: str = "",
+        *,
+        intervals: bool = False,
+        across: str | None = None,
+        values: str | Sequence[str] = (),
     ) -> None:
-        """Shows your own table. `columns` maps columns of `runs.points` to a label or to (label, unit, digits)."""
+        """Shows columns of `rows`, or a whole frame. `columns` maps each to a label or to (label, unit, digits).
+
+        With `across`, each column in `values` becomes one for each level of that column. No row shows nothing.
+        """
+        if isinstance(columns, pd.DataFrame):
+            rows = _flat(columns)
+            columns = list(rows.columns)
         rows = self._runs.points if rows is None else rows
-        for key in set(columns) - set(rows.columns):
-            raise BadInput(f"there is no column '{key}'; {suggest(key, rows.columns)}")
-        records = [{key: row[key] for key in columns} for row in rows.to_dict("records")]
-        if not any(table.known(value) for record in records for value in record.values()):
+        if rows.empty:
+            return
+        spec = dict(columns) if isinstance(columns, dict) else dict.fromkeys(columns)
+        values = [values] if isinstance(values, str) else list(values)
+        spec |= {key: None for key in values if key not in spec}
+        for key in {*spec, *filter(None, [across])} - set(rows.columns):
+            raise BadInput(f"there is no column '{key}'; {suggest(key, map(str, rows.columns))}")
+        if len(rows) > MAX_ROWS or bool(across) != bool(values):
+            raise BadInput(f"a table has at most {MAX_ROWS:,} rows, and `across` and `values` go together.")
+        ends = [f"{key}_{end}" for key in spec for end in ("low", "high") if intervals]
+        wanted = dict.fromkeys([*spec, *ends, across, "input_spread", "output_spread"])
+        records = rows[[key for key in wanted if key in rows]].to_dict("records")
+        if not any(table.is_filled(key, records) for key in spec):
             raise BadInput("these rows and columns hold nothing to show.")
-        spec = columns if isinstance(columns, dict) else dict.fromkeys(columns)
-        self._add(table.build(slug(name), title, records, spec, points=self._entries(rows)))
+        name, pivot = self._output.own_name("table", slug(name)), (across, values) if across else None
+        self._output.table(table.build(name, title, records, spec, note, self._behind(rows), pivot))
 
     def figure(
-        self, data: pd.DataFrame, name: str, title: str, note: str = "", by: Sequence[str] = SETTINGS
+        self,
+        data: pd.DataFrame,
+        name: str,
+        title: str,
+        note: str = "",
+        by: Sequence[str] | None = None,
+        *,
+        columns: Columns | None = None,
     ) -> Iterator[tuple[Any, pd.DataFrame]]:
         """Yields (axes, rows) for each panel, for a seaborn call. Then adds units, intervals and a caption."""
-        if data.empty:
+        if data.empty or not self._output.draws:
             return
-        drawing = figure.Drawing(figure.split(data, by, list(self.palette)), self.palette)
+        if "label" in data:
+            figure.extend(self.palette, data["label"].dropna().astype(str))
+        by = words.settings_of(data) if by is None else [by] if isinstance(by, str) else by
+        drawing = figure.Drawing(figure.split(data, by, list(self.palette)), self.palette, columns or {})
         yield from drawing
-        text = table.caption(self._entries(data), drawing.keys, note, drawing.has_intervals)
-        made = drawing.finish(slug(name), title, text, with_svg=self._out is not None)
-        alt = f"{made.title}. {made.caption}"
-        display(
-            {"image/png": b64encode(made.png).decode(), "text/plain": alt},
-            metadata={"image/png": {"alt": alt}},
-            raw=True,
-        )
-        if self._out:
-            (self._out / "figures").mkdir(parents=True, exist_ok=True)
-            (self._out / "figures" / f"{made.name}.png").write_bytes(made.png)
-            (self._out / "figures" / f"{made.name}.svg").write_bytes(made.svg or b"")
-        self._write(f"![{writers.markdown_text(made.title)}](figures/{made.name}.png)")
+        points = self._behind(data)
+        text = caption(points, drawing.keys, f"{note} {self._not_drawn(points)}", drawing.has_intervals)
+        name = self._output.own_name("figure", slug(name))
+        self._output.chart(drawing.finish(name, title, text, with_svg=self._output.exports is not None))
 
-    def _entries(self, rows: pd.DataFrame) -> list[dict[str, Any]]:
+    def show(self, *sections: str) -> None:
+        """Shows the named sections. One that the data cannot answer shows nothing."""
+        notebooks = Sections(self._runs, self._only_shipped)
+        for name in sections:
+            if name in self._within:
+                raise BadInput(f"the section '{name}' shows itself.")
+            if name == SCENARIOS:
+                self.show(*notebooks.of_scenarios())
+                self._show_stored(notebooks)
+            elif analyses := notebooks.find(name):
+                for number, analysis in enumerate(analyses):
+                    self._run(name, number, analysis)
+            elif name in RECORD_SECTIONS:
+                RECORD_SECTIONS[name](self._runs, self._output)
+            elif name not in (known := {*notebooks.known(), *RECORD_SECTIONS, SCENARIOS}):
+                raise BadInput(f"there is no section '{name}'; {suggest(name, known)}")
+
+    def _run(self, name: str, number: int, analysis: Analysis) -> None:
+        notebook, output, page = analysis.notebook, self._output, copy.copy(self)
+        page._runs = self._runs if analysis.parts is None else self._runs.narrowed(analysis.parts)
+        page._within = self._within | {name}
+        declared = notebook.parameters if notebook.tagged("parameters") else {}
+        values = {key: analysis.values.get(key, value) for key, value in declared.items()}
+        names = cell_code.namespace(notebook)
+        names |= values | {"runs": page._runs, "page": page}
+        outer, code = output.owner, []
+        try:
+            for cell in notebook.section(name):
+                if not cell.is_code:
+                    output.hold(cell.source)
+                    continue
+                output.owner, before = (name, number, cell.number), output.shown
+                if isinstance(last := cell_code.run(notebook, cell, names), pd.DataFrame | pd.Series):
+                    page.table(pd.DataFrame(last), name=name, title=name.replace("_", " ").capitalize())
+                code.append(cell.source)
+                if output.shown > before:
+                    output.aside(reading.folded(code, values, notebook.place(cell)))
+                    code = []
+                elif "page." in cell.source:  # its result is empty
+                    code.pop()
+        finally:
+            output.owner = outer
+            output.hold(None)
+
+    def _show_stored(self, notebooks: Sections) -> None:
+        shown = {*self._output.tables, *_RECORD_TABLES}
+        for part in notebooks.lacking():
+            stored = [path for path in sorted(part.glob("tables/*.csv")) if path.stem not in shown]
+            if stored:
+                self.heading(f"Stored tables of {part.name}")
+                self.text("The notebook that made these is not here. They are shown as stored, and not recomputed.")
+            for path in stored:
+                self._output.table(writers.stored(path, slug(f"{part.name}-{path.stem}")))
+
+    def _behind(self, rows: pd.DataFrame) -> list[Summary]:
         """The points behind these rows. Rows that do not say get every point's caveats."""
-        ids = set(rows.get("id", rows.get("point", ())))
-        return [point for point in self._runs.entries if not ids or point["id"] in ids]
+        ids = {name for key in ("id", "point", "b") if key in rows for name in rows[key].astype(str).unique()}
+        return [point for point in self._runs.whole.summaries if point.id in ids] or self._runs.summaries
 
-    def _add(self, part: Part) -> None:
-        if isinstance(part, Plot):
-            for ax, rows in self.figure(part.data, part.name, part.title, part.note, part.by):
-                part.draw(ax, rows, self.palette)
-            return
-        if isinstance(part, Heading):
-            html, markdown = f"<h2>{escape(part.text)}</h2>", f"## {writers.markdown_text(part.text)}"
-        elif isinstance(part, Text):
-            html = "".join(f"<li>{escape(line)}</li>" for line in part.lines)
-            html = f"<ul>{html}</ul>" if len(part.lines) > 1 else f"<p>{escape(part.lines[0])}</p>"
-            html = f'<div class="warning">{html}</div>' if part.warning else html
-            markdown = "\n".join("- " * (len(part.lines) > 1) + writers.markdown_text(line) for line in part.lines)
-        elif isinstance(part, Links):
-            html = (
-                "<ul>"
-                + "".join(f'<li><a href="{escape(url)}">{escape(text)}</a></li>' for text, url in part.targets.items())
-                + "</ul>"
-            )
-            markdown = "\n".join(
-                f"- [{writers.markdown_text(text)}]({url.removesuffix('html')}ipynb)"
-                for text, url in part.targets.items()
-            )
-        else:
-            html, markdown = _IN_JUPYTERLAB + writers.html(part), writers.markdown(part)
-            if self._out:
-                writers.save(part, self._out / "tables")
-                files = " ".join(
-                    f'<a href="tables/{part.name}.{kind}">{kind}</a>' for kind in ("md", "csv", "html", "tex", "xlsx")
-                )
-                count = f"{len(part.rows)} rows; scroll for the rest. " * (len(part.rows) > _ROWS_IN_VIEW)
-                html += f'<p class="files">{count}This table as {files}</p>'
-        display(
-            {"text/html": f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>', "text/plain": markdown}, raw=True
-        )
-        self._write(markdown)
+    def _not_drawn(self, drawn: list[Summary]) -> str:
+        ids, parts = {point.id for point in drawn}, {(point.run, point.part) for point in drawn}
+        invalid = [point for point in self._runs.summaries if point.verdict == "invalid" and point.id not in ids]
+        count = sum((point.run, point.part) in parts for point in invalid)
+        return f"Not drawn: {words.counted(count, 'invalid point')}." if count else ""
 
-    def _write(self, markdown: str) -> None:
-        self._draft.append(markdown.strip())
-        if self._out:
-            self._out.mkdir(parents=True, exist_ok=True)
-            title = writers.markdown_text(self._runs.sources[0].study.name)
-            (self._out / DRAFT).write_bytes("\n\n".join([f"# {title}", *self._draft]).encode() + b"\n")
+
+def every_section(runs: Runs, only_shipped: bool = True, names: Sequence[str] = ()) -> Silent:
+    """The tables and sentences of the named sections, or of all, without showing anything."""
+    page, output = Page(runs), Silent()
+    page._output, page._only_shipped = output, only_shipped
+    notebooks = Sections(runs, only_shipped)
+    page.show(*names or [*RECORD_SECTIONS, *notebooks.of_report(), *notebooks.of_scenarios()])
+    return output
+
+
+def _output(runs: Runs, out: str | os.PathLike[str] | None) -> Output:
+    ids = [run.manifest.id for run in runs.sources]
+    if out is None:
+        own = runs.own_folder
+        return Output(Exports(own, ids, workspace.containing_run(own)) if own else None)
+    place = Path(out).expanduser()
+    if place.exists() and not place.is_dir():
+        raise BadInput(f"out: {out} is a file. Give a folder.")
+    run = workspace.containing_run(place)
+    if run and read_manifest(run).files:
+        output = Output()
+        output.remark(f"Nothing is written: {out} is in a finished run, which is never changed. Give another `out`.")
+        return output
+    return Output(Exports(place, ids, run), Draft(writers.markdown_text(runs.sources[0].study.name)))
+
+
+def _labels(runs: Runs) -> list[str]:
+    """Targets that this page lacks keep their place, so that a target has one colour on all of a run's pages."""
+    families = (family for run in runs.sources for family in run.study.families)
+    labels: dict[tuple[str, str], dict[str, None]] = {(f.name, t.name): {} for f in families for t in f.targets}
+    for point in runs.summaries:
+        labels[point.family, point.target][point.label] = None
+    return [label for key, own in labels.items() for label in own or [f"\0{key}"]]
+
+
+def _flat(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame as pandas groups or pivots it, with its index as columns and plain names."""
+    is_numbered = frame.index.names == [None] and pd.api.types.is_integer_dtype(frame.index)
+    flat = frame.reset_index(drop=is_numbered)
+    names = (" ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in flat.columns)
+    return flat.set_axis(list(names), axis="columns")

@@ -2,11 +2,14 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import nbformat
 from nbconvert import HTMLExporter
 
 from bench_core.record.folder import write_atomic
+from bench_core.report import reading
+from bench_core.study import notebook_file
 
 _HEADINGS_FOR_CONTENTS = 8
 
@@ -14,8 +17,32 @@ _HEADINGS_FOR_CONTENTS = 8
 def render(notebook: Path, page: Path, title: str) -> None:
     template = Path(__file__).with_name("page.html.j2").read_text("utf-8")
     exporter = HTMLExporter(raw_template=template, exclude_anchor_links=True, default_preprocessors=[])
-    html, _ = exporter.from_notebook_node(nbformat.read(notebook, 4), resources={"title": title})
+    document = nbformat.read(notebook, 4)
+    values = _for_a_reader(document)
+    parameters = "\n".join(f"{name} = {value!r}" for name, value in values.items())
+    html, _ = exporter.from_notebook_node(document, resources={"title": title, "parameters": parameters})
     write_atomic(page, _with_contents(html).encode())
+
+
+def _for_a_reader(document: Any) -> dict[str, Any]:
+    """Drops the prose of empty sections, and folds each result's code beside it. Returns the parameters as used."""
+    nodes = {cell: document.cells[cell.number - 1] for cell in notebook_file.cells_of(document)}
+    values: dict[str, Any] = {}
+    for cell in (cell for cell in nodes if {"parameters", "injected-parameters"} & set(cell.tags)):
+        values |= notebook_file.literals(cell.source)
+    prose = reading.prose_kept(list(nodes), lambda cell: bool(nodes[cell].outputs))
+    code = []
+    for cell, node in nodes.items():
+        node.metadata.is_setup = bool(reading.SETUP_TAGS & set(cell.tags))
+        if cell.is_code and not node.metadata.is_setup:
+            code.append(cell.source)
+            if node.outputs:  # a section brings its own code
+                is_call = re.fullmatch(r"((page = bc.Page|page.show)\(.*\)\s*)+", cell.source)
+                node.metadata.folded, code = "" if is_call else reading.folded(code, values), []
+            elif cell.sections and "page." in cell.source:  # its result is empty
+                code.pop()
+    document.cells = [node for cell, node in nodes.items() if cell.is_code or cell in prose]
+    return values
 
 
 def _with_contents(html: str) -> str:

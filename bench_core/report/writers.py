@@ -10,7 +10,9 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from bench_core.report.table import BLANK, Table
+from bench_core.errors import BadInput
+from bench_core.inputs.text import MIB, read_text
+from bench_core.report.table import BLANK, Cell, Table
 
 _LONG_TEXT = 48
 _LATEX_ROWS = 24  # a float cannot break across pages
@@ -159,13 +161,27 @@ def texts(table: Table) -> dict[str, str]:
     return {
         "md": markdown(table),
         "csv": csv_text(table),
-        "tex": latex(table),
         "html": f'<meta charset="utf-8">\n{html(table)}',
+        "tex": latex(table),
     }
 
 
-def save(table: Table, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for suffix, text in texts(table).items():
-        (folder / f"{table.name}.{suffix}").write_bytes(text.encode())
-    (folder / f"{table.name}.xlsx").write_bytes(xlsx(table))
+def files(table: Table) -> dict[str, bytes]:
+    return {suffix: text.encode() for suffix, text in texts(table).items()} | {"xlsx": xlsx(table)}
+
+
+def stored(path: Path, name: str) -> Table:
+    """A table that `csv_text` wrote, read back as data."""
+
+    def cell(text: str) -> Cell:
+        is_number = re.fullmatch(r"-?\d+(\.\d+)?", text)
+        return Cell(text, float(text)) if is_number else Cell(re.sub(r"^'(?=\s*[=+@-])", "", text) or BLANK)
+
+    try:
+        headers, *rows = csv.reader(io.StringIO(read_text(path, 20 * MIB)))
+        title, _, caption = rows[0][-1].partition(". ")
+        if len(headers) < 2 or any(len(row) != len(headers) for row in rows):
+            raise ValueError
+    except (csv.Error, ValueError, IndexError):
+        raise BadInput(f"{path} is damaged: it is not a table as benchbook writes them.") from None
+    return Table(name, title, caption, headers[:-1], [[cell(text) for text in row[:-1]] for row in rows])

@@ -14,7 +14,7 @@ from bench_core.runner import lifecycle, notebooks, pinning, preview, progress, 
 from bench_core.runner.plan import Draft
 from bench_core.runner.terminal import say
 from bench_core.study import notebook_file
-from bench_core.study.fields import CWD_VARIABLE
+from bench_core.study.fields import OWN_RUN_VARIABLE
 from bench_core.study.scenarios import STUDY_ONLY
 
 T = TypeVar("T")
@@ -41,6 +41,7 @@ def resume(run: Path) -> int:
     folder.lock(run).release()
     pinning.require_resumable(plan, manifest, run)
     manifest.status, manifest.reason, manifest.finished, manifest.files = "running", None, None, {}
+    manifest.own_notebooks |= pinning.has_own_notebooks(plan.study)
     manifest.resumed.append(folder.timestamp())
     parts = [
         part
@@ -56,14 +57,14 @@ def _conduct(run: Path, manifest: Manifest, plan: Draft, parts: list[tuple[str, 
     with (
         lifecycle.alive(run, manifest),
         _stoppable(run, manifest) as was_stopped,
-        publishing.report_kernel([run], run, {}) as start_report,
+        publishing.report_kernel(pinning.report_notebook(plan.study), [run], run, {}, is_own_run=True) as start_report,
     ):
         problems = []
         with terminal.progress_display() as show:
             for family, scenario in parts:
                 if not was_stopped() and not _is_spent(run, manifest):
                     work = _measuring(run, manifest, plan, family, scenario)
-                    problems.append(_in_thread(work, lambda: show(progress.read(run, plan.study, plan.points))))
+                    problems.append(_in_thread(work, lambda: show(progress.read(run, plan.points))))
         lifecycle.conclude(run, manifest, next(filter(None, problems), None))
         status = publishing.finish(run, manifest, start_report)
     if manifest.status != "complete":
@@ -83,20 +84,21 @@ def _is_spent(run: Path, manifest: Manifest) -> bool:
 def _measuring(run: Path, manifest: Manifest, plan: Draft, family: str, name: str) -> Callable[[], str | None]:
     part, scenario = run / folder.part_name(family, name), plan.study.scenario(name)
     part.mkdir(exist_ok=True)
-    source = pinning.notebook_of(scenario, avoid=(run,))
+    source = pinning.notebook_of(scenario)
     values = scenario.model_dump(mode="json", exclude=set(STUDY_ONLY), context={"folder": part})
     values |= {"seed": plan.study.seed, "budget": plan.study.budget and plan.study.budget.model_dump(exclude_none=True)}
-    declared = notebook_file.declared(source)[1]
+    declared = notebook_file.read(source).parameter_names
     parameters = {key: value for key, value in values.items() if key in declared} | scenario.parameters
     parameters |= {"family": family, "name": name, "run": ".."}
 
     def work() -> str | None:
         (part / "notebook.html").unlink(missing_ok=True)
+        publishing.remove_exports(part)
         return notebooks.execute(
             source,
             part / "notebook.ipynb",
             parameters,
-            {lifecycle.MEASURE_VARIABLE: manifest.id, CWD_VARIABLE: os.getcwd()},
+            {lifecycle.MEASURE_VARIABLE: manifest.id, OWN_RUN_VARIABLE: "1"},
         )
 
     return work

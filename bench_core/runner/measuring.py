@@ -9,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 
-from bench_core import metrics
 from bench_core.engines import model_files
 from bench_core.engines.server import hidden_texts, own_python, scrub
 from bench_core.record import folder, journal, store
@@ -18,33 +17,31 @@ from bench_core.record.schema import End, Start
 from bench_core.runner.plan import Draft
 from bench_core.study.loader import Loaded
 from bench_core.worker.job import Job
-from bench_core.worker.recorder import billed
+from bench_core.worker.spend import Spend, billed
 
 POLL_S = 0.2
 
 
-def _spent(run: Path, plan: Draft) -> tuple[int, float]:
-    """Tokens and cost so far, from the rows of every part and attempt."""
-    tokens, cost = 0, 0.0
+def _spent(run: Path, plan: Draft) -> Spend:
+    """From the rows of every part and attempt so far."""
+    spend = Spend()
+    names = ["attempt", "target", "status", "sent_s", "ended_s"]
+    names += ["input_tokens", "output_tokens", "input_tokens_asked", "output_tokens_asked"]
     for family, scenario in dict.fromkeys((point.family, point.scenario) for point in plan.points):
         part = run / folder.part_name(family, scenario)
         hours: dict[tuple[int, str], list[float]] = {}  # the first and last sign of life, by attempt and target
         for entry in (entry for entry in journal.read_log(part) if isinstance(entry, Start)):
             hours.setdefault((entry.attempt, entry.target), [entry.time_s, entry.time_s])
-        names = ["attempt", "target", "status", "sent_s", "ended_s", "input_tokens", "output_tokens"]
         for batch in store.batches(part, "requests"):
-            columns = (batch[name].to_pylist() for name in (*names, "input_tokens_asked", "output_tokens_asked"))
+            columns = (batch[name].to_pylist() for name in names)
             for attempt, target, status, sent_s, ended_s, *counts in zip(*columns, strict=True):
                 used = billed(status, (counts[0], counts[1]), (counts[2], counts[3]))
-                tokens, cost = (
-                    tokens + sum(used),
-                    cost + (metrics.cost(plan.study.target(family, target), *used, 0) or 0),
-                )
+                spend.add(plan.study.target(family, target), used)
                 span = hours.setdefault((attempt, target), [sent_s, sent_s])
                 span[1] = max(span[1], sent_s + (ended_s or 0))
         for (_, target), (first_s, last_s) in hours.items():
-            cost += metrics.cost(plan.study.target(family, target), 0, 0, last_s - first_s) or 0
-    return tokens, cost
+            spend.add(plan.study.target(family, target), seconds=last_s - first_s)
+    return spend
 
 
 def _job(run: Path, manifest: Manifest, family: str, scenario: str) -> Job:
@@ -70,7 +67,7 @@ def _job(run: Path, manifest: Manifest, family: str, scenario: str) -> Job:
                 model_files.fetch_tokenizer(target.tokenizer, pin["tokenizer"].get("revision"))[0]
             )
     if plan.study.budget:
-        job.spent_tokens, job.spent_cost = _spent(run, plan)
+        job.spend = _spent(run, plan)
     return job
 
 

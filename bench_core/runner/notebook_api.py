@@ -1,26 +1,27 @@
 """`plan` and `measure`, as a notebook calls them."""
 
-import difflib
+import contextlib
 import os
+import signal
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from typing import Any
 
-from bench_core.analysis.runs import Runs, load_runs, read_run
-from bench_core.errors import BadInput, suggest
-from bench_core.record import folder
-from bench_core.runner import lifecycle, pinning, preview, progress
+from bench_core.analysis.loading import read_run
+from bench_core.analysis.runs import Runs, load_runs
+from bench_core.errors import BadInput, NotMade, stops_the_notebook, suggest
+from bench_core.record import folder, upgrade
+from bench_core.report.draft import running_notebook
+from bench_core.runner import lifecycle, notebook_parameters, pinning, preview, progress
 from bench_core.runner.lifecycle import MEASURE_VARIABLE
 from bench_core.runner.measuring import measure_part
 from bench_core.runner.plan import Draft, draft
-from bench_core.study import loader, notebook_file, yaml_file
-from bench_core.study.scenarios import SCENARIOS, STUDY_ONLY
-
-_STUDY_KEYS = ("seed", "budget")
-_OWN_KEYS = ("family", "run", *_STUDY_KEYS)
+from bench_core.study import loader, own_scenario, trusted, workspace, yaml_file
+from bench_core.study.scenarios import SCENARIOS, STUDY_ONLY, OwnScenario, Scenario
 
 
 @dataclass(repr=False)
@@ -36,71 +37,72 @@ class NotebookPlan:
         return self.text
 
 
-def plan(scenario: str, parameters: Mapping[str, Any]) -> NotebookPlan:
+@stops_the_notebook
+def plan(scenario: str | type[OwnScenario], parameters: Mapping[str, Any]) -> NotebookPlan:
     """Validates a notebook's parameters, given as its `globals()`. Sends nothing."""
-    if scenario not in SCENARIOS:
-        raise BadInput(f"there is no scenario '{scenario}'; {suggest(scenario, SCENARIOS)}")
-    names = [name for name in SCENARIOS[scenario].model_fields if name not in STUDY_ONLY]
-    _refuse_unknown([*names, *_OWN_KEYS], parameters.get("In", []))
-    values = {
-        name: _parsed(name, parameters[name]) for name in [*names, *_OWN_KEYS] if parameters.get(name) is not None
-    }
+    model, notebook = _model(scenario)
+    names = [name for name in model.model_fields if name not in STUDY_ONLY]
+    values, remarks = notebook_parameters.read(parameters, names)
     if "run" in values:
-        return _of_run(Path(str(values["run"])).expanduser(), scenario, values.get("family"), values.get("name"))
+        return _of_run(model, notebook, values, remarks)
     if "family" not in values:
         raise BadInput("parameters: set `family` to measure, or `run` to analyse a run folder.")
     family = values["family"]
-    data = {key: values[key] for key in _STUDY_KEYS if key in values} | {
-        "name": Path(family).stem if isinstance(family, str) else scenario,
+    entry = {"notebook": notebook, "model": model} | {name: values[name] for name in names if name in values}
+    if issubclass(model, OwnScenario) and (running := running_notebook()) and trusted.shipped(notebook) != running.path:
+        entry["source"] = str(running.path)
+    data = {key: values[key] for key in notebook_parameters.STUDY_KEYS if key in values} | {
+        "name": Path(family).stem if isinstance(family, str) else notebook,
         "families": family if isinstance(family, list) else [family],
-        "scenarios": [{"notebook": scenario} | {name: values[name] for name in names if name in values}],
+        "scenarios": [entry],
     }
     drafted = draft(loader.build_study(yaml_file.Document(data, Path.cwd(), {(): "parameters"})))
+    drafted.notes += remarks
     return NotebookPlan(preview.describe(drafted, with_commands=False), draft=drafted)
 
 
-def _parsed(name: str, value: Any) -> Any:
-    """`papermill -p concurrency "[1, 8]"` hands over text."""
-    is_yaml = isinstance(value, str) and value.lstrip().startswith(("[", "{")) and name not in ("name", "run")
-    return (
-        yaml_file.parse(value, f"parameter {name}", Path.cwd()).data
-        if is_yaml and MEASURE_VARIABLE not in os.environ
-        else value
-    )
+def _model(scenario: object) -> tuple[type[Scenario], str]:
+    """With the name of its notebook."""
+    if isinstance(scenario, type) and issubclass(scenario, OwnScenario):
+        running = running_notebook()
+        return own_scenario.checked(scenario), running.path.stem if running else scenario.__name__
+    if not isinstance(scenario, str) or scenario not in SCENARIOS:
+        raise BadInput(f"there is no scenario '{scenario}'; {suggest(scenario, SCENARIOS)}")
+    return SCENARIOS[scenario], scenario
 
 
-def _refuse_unknown(known: list[str], history: list[str]) -> None:
-    """Papermill only warns of an unknown parameter, and a mistyped one in the cell would go unnoticed."""
-    cells = [cell for cell in history if cell.startswith("# Parameters")]
-    written = [cell for cell in cells if not cell.startswith("# Parameters\n")]  # that line alone is papermill's
-    declared, latest = (
-        notebook_file.assigned_names(group[-1]) if group else [] for group in (written or cells[:1], cells)
-    )
-    for name in (name for name in [*declared, *latest] if name not in known):
-        # A notebook may declare parameters of its own, unless one looks like a misspelling of one that it lacks.
-        if name not in declared or difflib.get_close_matches(name, set(known) - set(declared), cutoff=0.75):
-            raise BadInput(f"parameters: '{name}' is unknown; {suggest(name, known)}")
-
-
-def _of_run(run: Path, notebook: str, family: object, name: object) -> NotebookPlan:
+def _of_run(model: type[Scenario], notebook: str, values: dict[str, Any], remarks: list[str]) -> NotebookPlan:
+    run = Path(str(values["run"]))
     manifest = folder.read_manifest(run)
     study = folder.pinned_study(manifest, run)
-    parts = [part for part in lifecycle.parts_of(manifest) if study.scenario(part[1]).notebook == notebook]
+    ours = [s.name for s in study.scenarios if type(s) is model or getattr(s, "written", None) == model.__name__]
+    parts = [part for part in lifecycle.parts_of(manifest) if part[1] in ours]
     if not parts:
         raise BadInput(f"{run} holds no {notebook} scenario. It has: {', '.join(s.notebook for s in study.scenarios)}.")
-    for position, wanted in enumerate((family, name)):
-        parts = [part for part in parts if part[position] == wanted] or parts
-    points = [point for point in manifest.plan.points if (point.family, point.scenario) in parts]
-    return NotebookPlan(preview.listing(study, points), run=run.resolve(), parts=tuple(parts))
+    for position, key in enumerate(("family", "name")):
+        parts = [part for part in parts if part[position] == values.get(key)] or parts
+    points = [
+        upgrade.planned(point, study) for point in manifest.plan.points if (point.family, point.scenario) in parts
+    ]
+    lines = [preview.listing(study, points)]
+    if os.environ.get(MEASURE_VARIABLE) != manifest.id:
+        lines.append("`run` is set, so this run is only analysed, and nothing is sent.")
+        remarks = remarks + notebook_parameters.unused(values, study.scenario(parts[0][1]))
+    text = "\n".join([*lines, *(f"Note: {remark}" for remark in remarks)])
+    return NotebookPlan(text, run=run.resolve(), parts=tuple(parts))
 
 
+@stops_the_notebook
 def measure(plan: NotebookPlan) -> Runs:
     """Measures the plan into a new run folder. Given a `run` that is finished, it only reads that."""
+    if not isinstance(plan, NotebookPlan):
+        raise BadInput(repr(plan) if isinstance(plan, NotMade) else "there is no plan: give what bc.plan() returned.")
     if plan.draft:
         return _measure_alone(plan.draft)
     assert plan.run
     manifest = folder.read_manifest(plan.run)
-    if os.environ.get(MEASURE_VARIABLE) == manifest.id:  # only the runner that owns this run says so
+    is_measuring = os.environ.get(MEASURE_VARIABLE) == manifest.id  # only the runner that owns this run says so
+    if is_measuring:
         runner = os.getppid()
 
         def leave_if_orphaned() -> None:
@@ -108,14 +110,31 @@ def measure(plan: NotebookPlan) -> Runs:
                 os._exit(1)  # the worker sees its stdin close, stops its engine and corrects the status
 
         measure_part(plan.run, manifest, *plan.parts[0], tick=leave_if_orphaned)
-    source = read_run(plan.run, [folder.part_name(*part) for part in plan.parts])
-    return Runs([source], source.study.report)
+    names = [folder.part_name(*part) for part in plan.parts]
+    source = read_run(plan.run, names)
+    runs = Runs([source], source.study.report)
+    runs.own_folder = plan.run / names[0] if is_measuring else None
+    return runs
+
+
+@contextlib.contextmanager
+def _stoppable(run: Path) -> Iterator[None]:
+    """However often the kernel is interrupted, measuring stops in order, and what there is gets sealed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, lambda *_: (run / folder.STOP).touch())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+        (run / folder.STOP).unlink(missing_ok=True)
 
 
 def _measure_alone(drafted: Draft) -> Runs:
     from IPython.display import display
 
-    run, manifest = pinning.pin(drafted, None)
+    run, manifest = pinning.pin(drafted, None, with_notebooks=False)
     handle, shown_at = display({"text/plain": "Starting"}, raw=True, display_id=True), 0.0
 
     def show(text: str, share: float) -> None:
@@ -127,20 +146,23 @@ def _measure_alone(drafted: Draft) -> Runs:
     def tick() -> None:
         nonlocal shown_at
         if time.monotonic() - shown_at >= 1:
-            shown_at, state = time.monotonic(), progress.read(run, drafted.study, drafted.points)
+            shown_at, state = time.monotonic(), progress.read(run, drafted.points)
             show(f"{state.label}: {state.left}", state.share)
 
-    with lifecycle.alive(run, manifest):
+    with _stoppable(run), lifecycle.alive(run, manifest):
         for part in lifecycle.parts_of(manifest):
-            if not any(end.status != "failed" for end in lifecycle.ends(run, manifest)):
+            is_stopped = any(end.status != "failed" for end in lifecycle.ends(run, manifest))
+            if not is_stopped and not (run / folder.STOP).exists():
                 measure_part(run, manifest, *part, tick=tick)
         lifecycle.conclude(run, manifest)
         runs = load_runs(run)
         folder.write_json(run / folder.SUMMARY, runs.summary)
         lifecycle.seal(run, manifest)
-    show(
-        f'{manifest.status.capitalize()}. To analyse it again without measuring, set run = "{os.path.relpath(run)}". '
-        "For the report and the tables as files, give that folder to `benchbook report`.",
-        1,
-    )
+    runs.own_folder = run / folder.part_name(*lifecycle.parts_of(manifest)[0])
+    root = workspace.root().resolve()
+    place = run.relative_to(root) if run.is_relative_to(root) else run
+    advice = f"For the full report: benchbook report {place}"
+    if manifest.status != "complete":
+        advice = f"To measure the rest: benchbook run --resume {place}"
+    show(f'{manifest.status.capitalize()}. To analyse it again without measuring, set run = "{place}". {advice}', 1)
     return runs

@@ -12,6 +12,7 @@ from typing import Any
 
 from bench_core.engines.server import hidden_texts, scrub
 from bench_core.record.folder import write_atomic
+from bench_core.study.fields import CWD_VARIABLE, NOTEBOOK_VARIABLE
 
 _KERNEL_FLAGS = [
     "--InteractiveShellApp.ignore_cwd=True",  # the kernel works in a run folder, and must import nothing from it
@@ -33,6 +34,7 @@ def execute(
     from jupyter_client.manager import AsyncKernelManager
 
     inherited = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+    inherited |= {CWD_VARIABLE: os.getcwd(), NOTEBOOK_VARIABLE: str(source.absolute())}
 
     class OwnKernel(AsyncKernelManager):
         def __init__(self, **options: Any) -> None:
@@ -70,7 +72,7 @@ def execute(
                 kernel_manager_class=OwnKernel,
             )
         except papermill.PapermillExecutionError as error:
-            problem = f"{error.ename}: {error.evalue}"
+            problem = f"{error.ename}: {error.evalue}".removeprefix("BadInput: ")
         except RuntimeError as error:
             problem = f"its kernel died ({error})"
         if executed.exists():

@@ -7,38 +7,52 @@ from typing import Any
 from bench_core.engines import launch, model_files
 from bench_core.errors import BadInput
 from bench_core.inputs.text import sha256_of
-from bench_core.record import folder, provenance
+from bench_core.record import folder, provenance, upgrade
 from bench_core.record.folder import Manifest, Plan
-from bench_core.record.schema import FORMAT, METHOD
+from bench_core.record.schema import ANALYSIS, FORMAT, METHOD
 from bench_core.runner.plan import Draft, lacks
-from bench_core.study import workspace
+from bench_core.study import notebook_file, workspace
 from bench_core.study.loader import Loaded
+from bench_core.study.model import Study
 from bench_core.study.scenarios import Scenario
 from bench_core.study.targets import LLAMA_ENGINES
 
 
-def notebook_of(scenario: Scenario | None, avoid: tuple[Path, ...] = ()) -> Path:
-    """The notebook to execute; for None, the report. One that lies in a folder to `avoid` gives way to ours."""
-    name = scenario.notebook if scenario else "report"
-    if scenario and scenario.source:
-        return scenario.source
-    found = workspace.find("notebooks", name, Path.cwd())
-    is_foreign = any(found.resolve().is_relative_to(run.resolve()) for run in avoid)
-    return workspace.SHIPPED / "notebooks" / f"{name}.ipynb" if is_foreign else found
+def notebook_of(scenario: Scenario) -> Path:
+    """The notebook to execute."""
+    return _outside_runs(scenario.source or workspace.named("notebooks", scenario.notebook, Path.cwd()))
 
 
-def _inputs(plan: Draft, avoid: tuple[Path, ...]) -> dict[str, str]:
-    hashes = {"report.notebook": sha256_of(notebook_of(None, avoid))}
-    for scenario in plan.study.scenarios:
-        paths = {key: getattr(scenario, key, None) for key in ("prompts", "trace")} | {
-            "notebook": notebook_of(scenario, avoid)
-        }
-        for key, path in paths.items():
-            if path and not path.is_file():
+def report_notebook(study: Study) -> Path:
+    return _outside_runs(study.report_notebook or workspace.named("notebooks", "report", Path.cwd()))
+
+
+def _outside_runs(path: Path) -> Path:
+    if workspace.containing_run(path):
+        raise BadInput(f"{path} lies in a run folder, and nothing in a run is executed. Copy it out.")
+    if not path.is_file():
+        raise BadInput(f"there is no notebook {path}. Put it there, or in the current folder.")
+    return path
+
+
+def _notebooks(study: Study) -> dict[str, Path]:
+    return {scenario.name: notebook_of(scenario) for scenario in study.scenarios} | {"report": report_notebook(study)}
+
+
+def has_own_notebooks(study: Study) -> bool:
+    ours = {notebook_file.read(path).fingerprint for path in workspace.SHIPPED.glob("notebooks/*.ipynb")}
+    return any(notebook_file.read(path).fingerprint not in ours for path in _notebooks(study).values())
+
+
+def _input_files(study: Study) -> dict[str, str]:
+    hashes = {}
+    for scenario in study.scenarios:
+        for key, path in scenario.files().items():
+            if not path.is_file():
                 raise BadInput(
                     f"{scenario.name}.{key}: there is no file {path}. Put it there, or in the current folder."
                 )
-            hashes |= {f"{scenario.name}.{key}": sha256_of(path)} if path else {}
+            hashes[f"{scenario.name}.{key}"] = sha256_of(path)
     return hashes
 
 
@@ -87,17 +101,19 @@ def default_folder(study: str, run_id: str) -> Path:
     return workspace.root() / "outputs" / folder.slug(study) / run_id
 
 
-def pin(plan: Draft, out: Path | None, earlier: Manifest | None = None) -> tuple[Path, Manifest]:
+def pin(
+    plan: Draft, out: Path | None, earlier: Manifest | None = None, with_notebooks: bool = True
+) -> tuple[Path, Manifest]:
     """Makes the run folder. Nothing is written there unless all is in order. The caller writes the manifest."""
     run_id = folder.new_id()
     run = (out or default_folder(plan.study.name, run_id)).resolve()
     folder.require_empty(run)
     _require_ready(plan)
-    inputs, models = _inputs(plan, ()), _models(plan)
+    inputs, models = _input_files(plan.study), _models(plan)
     if earlier:
-        _require_same(
-            earlier.plan, {key: value for key, value in inputs.items() if not key.endswith(".notebook")}, models
-        )
+        _require_same(earlier.plan, inputs, models)
+    notebooks = _notebooks(plan.study) if with_notebooks else {}
+    inputs |= {f"{name}.notebook": notebook_file.read(path).fingerprint for name, path in notebooks.items()}
     folder.create(run)
     pinned = Plan(
         study=plan.study.pinned(run),
@@ -112,6 +128,8 @@ def pin(plan: Draft, out: Path | None, earlier: Manifest | None = None) -> tuple
         format=FORMAT,
         status="running",
         id=run_id,
+        analysis=ANALYSIS,
+        own_notebooks=not with_notebooks or has_own_notebooks(plan.study),
         started=folder.timestamp(now),
         started_unix_s=now,
         plan=pinned,
@@ -141,11 +159,9 @@ def reopen(run: Path) -> tuple[Draft, Manifest]:
         raise BadInput(
             f"the plan in {run / folder.MANIFEST} was changed after it was pinned. Restore it, or start a new run."
         )
-    plan = Draft(
-        Loaded(folder.pinned_study(manifest, run), list(manifest.plan.overrides)),
-        manifest.plan.points,
-        manifest.plan.notes,
-    )
+    study = folder.pinned_study(manifest, run)
+    points = [upgrade.planned(point, study) for point in manifest.plan.points]
+    plan = Draft(Loaded(study, list(manifest.plan.overrides)), points, manifest.plan.notes)
     for family, target in plan.used():
         pinned = manifest.plan.models.get(f"{family}/{target.name}", {})
         target.revision = pinned.get("revision", target.revision)
@@ -155,13 +171,14 @@ def reopen(run: Path) -> tuple[Draft, Manifest]:
 
 
 def require_resumable(plan: Draft, manifest: Manifest, run: Path) -> None:
+    """A notebook may have changed, since what is sent comes from the pinned recipes."""
     if manifest.method != METHOD or manifest.code["measuring"] != provenance.code_hashes()["measuring"]:
         raise BadInput(
             f"benchbook's measuring code changed since {run} began, so its parts would not match. Use `run --from`."
         )
     _require_ready(plan)
     models = _models(plan)
-    _require_same(manifest.plan, _inputs(plan, (run,)), models)
+    _require_same(manifest.plan, _input_files(plan.study), models)
     if unpinned := models.keys() - manifest.plan.models.keys():
         raise BadInput(
             f"{', '.join(unpinned)} had no engine when this run began, so no model was pinned. Use `run --from`."

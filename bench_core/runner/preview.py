@@ -8,26 +8,32 @@ from bench_core.engines import launch
 from bench_core.record.schema import Point
 from bench_core.runner.plan import Draft
 from bench_core.study.model import Study
+from bench_core.study.recipe import typical
 from bench_core.study.targets import Target
 
 
-def _tokens(plan: Draft, point: Point) -> tuple[int, int]:
-    """Input and output tokens of all the point's requests. A user's text is taken as four characters a token."""
-    source, count = plan.material(point.scenario, point.task), (point.warmup + (point.requests or 0)) * point.blocks
-    if source.trace:
-        return tuple(
-            sum(getattr(a, name) for a in source.trace) * point.blocks for name in ("input_tokens", "output_tokens")
-        )  # type: ignore[return-value]
-    each = point.input_tokens or sum(len(item.text) for item in source.items) / len(source.items) / 4
-    return round(each * count), (point.output_tokens or 0) * count
+def _amounts(plan: Draft, point: Point) -> tuple[int, int, int]:
+    """Requests, input tokens and output tokens of a point. A user's text is taken as four characters a token."""
+    requests, tokens_in, tokens_out = 0, 0.0, 0
+    for load in point.recipe.loads.values():
+        source = plan.materials(point.scenario).of(point.recipe, load)
+        count = load.warmup + (len(source.trace) or load.measured or 0)
+        requests += count
+        if source.trace:
+            tokens_in += sum(arrival.input_tokens for arrival in source.trace)
+            tokens_out += sum(arrival.output_tokens for arrival in source.trace)
+        else:
+            each = typical(load.input_tokens) or sum(len(item.text) for item in source.items) / len(source.items) / 4
+            tokens_in += each * count
+            tokens_out += (typical(load.output_tokens) or 0) * count
+    return requests * point.blocks, round(tokens_in * point.blocks), tokens_out * point.blocks
 
 
 def _starts(plan: Draft) -> dict[tuple[str, str, str], int]:
     starts: dict[tuple[str, str, str], int] = {}
     for point in plan.points:
         if plan.study.target(point.family, point.target).engine:
-            again = plan.study.scenario(point.scenario).restart == "each_repeat"
-            starts[point.family, point.scenario, point.target] = point.blocks if again else 1
+            starts[point.family, point.scenario, point.target] = point.blocks if point.recipe.restarts else 1
     return starts
 
 
@@ -49,12 +55,12 @@ def _model(target: Target) -> str:
 def listing(study: Study, points: list[Point]) -> str:
     lines, width = [f"Study {study.name}: {len(points)} point(s)"], max(len(point.id) for point in points)
     for point in points:
-        duration = f"{getattr(study.scenario(point.scenario), 'duration', 0):,g} s"
+        duration = f"{point.recipe.main.duration_s or 0:,g} s"
         amount = (
             f"{point.requests:,} requests"
             if point.requests
             else f"a search, {duration} a step"
-            if point.load == "open"
+            if point.recipe.search
             else duration
         )
         lines.append(f"  {point.id:<{width}}  {point.blocks} × ({point.warmup:,} warm-up + {amount})")
@@ -65,13 +71,10 @@ def describe(plan: Draft, with_commands: bool = True) -> str:
     study, sent, tokens, cost, unpriced = plan.study, 0, [0, 0], 0.0, set()
     for point in plan.points:
         target = study.target(point.family, point.target)
-        used = _tokens(plan, point)
-        sent, tokens = (
-            sent + (point.warmup + (point.requests or 0)) * point.blocks,
-            [tokens[0] + used[0], tokens[1] + used[1]],
-        )
+        requests, tokens_in, tokens_out = _amounts(plan, point)
+        sent, tokens = sent + requests, [tokens[0] + tokens_in, tokens[1] + tokens_out]
         if target.price and target.per_hour is None:
-            cost += metrics.cost(target, *used, 0) or 0
+            cost += metrics.cost(target, tokens_in, tokens_out, 0) or 0
         elif target.price or target.api_key_env:
             unpriced.add(target.name)
     open_ended = sum(point.requests is None for point in plan.points)
@@ -109,4 +112,5 @@ def needing_consent(plan: Draft) -> list[str]:
         acts += [f"execute the notebook {scenario.source}"] if scenario.source else []
         acts += [f"send the text of {path}"] if (path := getattr(scenario, "prompts", None)) else []
         acts += [f"start workers on the cluster {scenario.cluster}"] if scenario.cluster else []
+    acts += [f"execute the notebook {plan.study.report_notebook}"] if plan.study.report_notebook else []
     return list(dict.fromkeys(acts))

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from bench_core.record import folder, journal
 from bench_core.record.schema import Block, Point, Start
-from bench_core.study.model import Study
 
 _SEARCH_STEPS = 9
 
@@ -33,7 +32,7 @@ def _work(point: Point) -> float:
     return (point.warmup + (point.requests or 0)) * tokens / math.sqrt(point.concurrency or 1)
 
 
-def read(run: Path, study: Study, points: list[Point]) -> Progress:
+def read(run: Path, points: list[Point]) -> Progress:
     blocks: dict[tuple[str, int], Block] = {}
     skipped = set()
     for family, scenario in dict.fromkeys((point.family, point.scenario) for point in points):
@@ -54,9 +53,9 @@ def read(run: Path, study: Study, points: list[Point]) -> Progress:
     left: float = 0.0
     for point in (p for p in points if (p.family, p.scenario, p.target) not in skipped):
         paces = pace[point.id] or pace[point.target] or pace[""] or [math.nan]
-        each = getattr(study.scenario(point.scenario), "duration", 0) or _work(point) * sum(paces) / len(paces)
-        if point.load == "open" and point.requests is None:
-            each *= max(_SEARCH_STEPS - sum(key[0].startswith(f"{point.id}-rate") for key in spent), 1)
+        each = point.recipe.main.duration_s or _work(point) * sum(paces) / len(paces)
+        if point.recipe.search:
+            each *= max(_SEARCH_STEPS - sum(blocks[key].point.step_of == point.id for key in spent), 1)
         left += sum(each for block in range(point.blocks) if (point.id, block) not in spent)
     left, done = max(left - elapsed, 0), sum(spent.values()) + elapsed
     if math.isnan(left):

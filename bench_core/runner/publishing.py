@@ -9,14 +9,18 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bench_core.errors import BadInput, Explained
 from bench_core.record import folder
 from bench_core.record.folder import Manifest
 from bench_core.runner import lifecycle, notebooks, pinning, terminal
 from bench_core.runner.terminal import say
-from bench_core.study import loader
+from bench_core.study import loader, trusted
+from bench_core.study.fields import OWN_RUN_VARIABLE
+
+if TYPE_CHECKING:
+    from bench_core.analysis.summary import Summary
 
 _MAX_FINDINGS_SAID = 12
 StartReport = Callable[[], Future[str | None]]
@@ -24,19 +28,21 @@ StartReport = Callable[[], Future[str | None]]
 
 def preload() -> None:
     """Imports what the printed table needs. It is called while the first kernel starts, before any measuring."""
-    importlib.import_module("bench_core.report.parts")
+    importlib.import_module("bench_core.report.results")
 
 
 @contextlib.contextmanager
-def report_kernel(paths: list[Path], out: Path, settings: dict[str, Any]) -> Iterator[StartReport]:
+def report_kernel(
+    source: Path, paths: list[Path], out: Path, settings: dict[str, Any], is_own_run: bool = False
+) -> Iterator[StartReport]:
     """Starts the report's kernel now. What it yields lets the notebook run, as leaving the block does.
 
     Started beside the first scenario's kernel, which loads the same libraries, it is idle before the first request.
     """
     parameters = settings | {"run": [os.path.relpath(path.resolve(), out.resolve()) for path in paths], "out": "."}
-    source, go = pinning.notebook_of(None, avoid=tuple(paths)), threading.Event()
+    env, go = {OWN_RUN_VARIABLE: "1"} if is_own_run else {}, threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        executing = pool.submit(notebooks.execute, source, out / "report.ipynb", parameters, {}, go)
+        executing = pool.submit(notebooks.execute, source, out / "report.ipynb", parameters, env, go)
 
         def start() -> Future[str | None]:
             go.set()
@@ -48,10 +54,15 @@ def report_kernel(paths: list[Path], out: Path, settings: dict[str, Any]) -> Ite
             go.set()
 
 
+def remove_exports(place: Path) -> None:
+    """Those of an earlier attempt at a run that is not sealed."""
+    for stale in ("tables", "figures"):
+        shutil.rmtree(place / stale, ignore_errors=True)
+
+
 def finish(run: Path, manifest: Manifest, start_report: StartReport) -> int:
     """Writes the summary, the pages and the hashes. Returns the exit status."""
-    for stale in ("tables", "figures"):
-        shutil.rmtree(run / stale, ignore_errors=True)
+    remove_exports(run)
     try:
         title, status = _summarize([run], run, {})
         _write_pages(title, run, start_report, lifecycle.parts_of(manifest))
@@ -66,7 +77,9 @@ def report(paths: list[Path], overrides: list[str], out: Path | None) -> int:
     manifests = {path: folder.read_manifest(path) for path in paths}
     first = min(manifests, key=lambda path: manifests[path].started_unix_s)
     study = folder.pinned_study(manifests[first], first)
-    settings = loader.report_settings(study.report, overrides).model_dump(mode="json")
+    chosen, source = loader.report_settings(study.report, overrides)
+    settings = chosen.model_dump(mode="json")
+    source = source or trusted.report_notebook(study)
     out = (out or pinning.default_folder(study.name, f"report-{folder.new_id()}")).absolute()
     if inside := [path for path in paths if out.resolve().is_relative_to(path.resolve())]:
         raise BadInput(
@@ -75,7 +88,7 @@ def report(paths: list[Path], overrides: list[str], out: Path | None) -> int:
     folder.require_empty(out)
     changed = {key: value for key, value in settings.items() if value is not None}
     title, status = _summarize(paths, out, changed)
-    with report_kernel(paths, out, changed) as start_report:
+    with report_kernel(source, paths, out, changed) as start_report:
         _write_pages(title, out, start_report, [])
     return 1 if any(manifest.status != "complete" for manifest in manifests.values()) else status
 
@@ -85,13 +98,13 @@ def _summarize(paths: list[Path], out: Path, settings: dict[str, Any]) -> tuple[
     import pyarrow
 
     from bench_core.analysis.runs import load_runs
-    from bench_core.report.parts import main_table
+    from bench_core.report.results import main_table
 
     runs = load_runs(*paths, **settings)
     out.mkdir(parents=True, exist_ok=True)
     folder.write_json(out / folder.SUMMARY, runs.summary)
-    title, verdicts = runs.sources[0].study.name, {point["verdict"] for point in runs.entries}
-    terminal.show_results(main_table(runs), _findings(runs.entries))
+    title, verdicts = runs.sources[0].study.name, {point.verdict for point in runs.summaries}
+    terminal.show_results(main_table(runs), _findings(runs.summaries))
     del runs  # the report's kernel reads the rows again, and a long run's rows are large
     gc.collect()
     pyarrow.default_memory_pool().release_unused()
@@ -114,20 +127,20 @@ def _write_pages(title: str, out: Path, start_report: StartReport, parts: list[t
     say(f"Report: {terminal.shown(out / 'index.html')}")
 
 
-def _findings(points: list[dict[str, Any]]) -> list[str]:
+def _findings(points: "list[Summary]") -> list[str]:
     """Each kind of finding once for a target, the gravest first."""
     found = [
         (point, item)
         for point in points
-        for item in point["findings"]
-        if item["severity"] != "note" or item["code"] == "skipped"
+        for item in point.findings
+        if item.severity != "note" or item.code == "skipped"
     ]
-    found.sort(key=lambda pair: pair[1]["severity"] == "caveat")
+    found.sort(key=lambda pair: pair[1].severity == "caveat")
     firsts: dict[tuple[str, str], str] = {}
     for point, item in found:
-        firsts.setdefault((point["label"], item["code"]), f"{item['code']}: {item['message']}")
+        firsts.setdefault((point.label, item.code), f"{item.code}: {item.message}")
     labels: dict[str, list[str]] = {}
     for (label, _), message in firsts.items():
         labels.setdefault(message, []).append(label)
     lines = [f"- {', '.join(names)}: {message}" for message, names in labels.items()]
-    return lines[:_MAX_FINDINGS_SAID] + ["- The report lists more."] * (len(lines) > _MAX_FINDINGS_SAID)
+    return lines if len(lines) <= _MAX_FINDINGS_SAID else [*lines[:_MAX_FINDINGS_SAID], "- The report lists more."]

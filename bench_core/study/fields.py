@@ -26,6 +26,8 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 SECRET_NAME = re.compile(r"(^|[-_])(api[-_]?key|key|token|secret|password|authorization|cookie|sig)$", re.I)
 _SECRET_VALUE = re.compile(r"\b(sk-[\w-]{16,}|(hf|gsk|fw)_[A-Za-z0-9]{20,}|AIza[\w-]{20,}|Bearer \S{8,})")
 CWD_VARIABLE = "BENCHBOOK_CWD"  # tells a kernel, which works in the run folder, where the user is
+NOTEBOOK_VARIABLE = "BENCHBOOK_NOTEBOOK"  # and which file it executes
+OWN_RUN_VARIABLE = "BENCHBOOK_OWN_RUN"  # and that the user started this run, and so chose its notebooks
 USE_A_VARIABLE = "Put the key in an environment variable, and give that variable's name as `api_key_env`"
 
 
@@ -42,8 +44,8 @@ class Strict(BaseModel):
     def _known_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
-                mend = USE_A_VARIABLE if SECRET_NAME.search(key) else suggest(key, cls.model_fields)
-                raise problem(f"unknown key; {mend}", key)
+                fix = USE_A_VARIABLE if SECRET_NAME.search(key) else suggest(key, cls.model_fields)
+                raise problem(f"unknown key; {fix}", key)
         return data
 
 

@@ -1,4 +1,4 @@
-"""From a study file and its overrides to a validated study. Every complaint has a place and a mend."""
+"""From a study file and its overrides to a validated study. Each error gives the line and how to fix it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,10 +9,10 @@ from pydantic import BaseModel, ValidationError
 
 from bench_core.errors import BadInput, suggest
 from bench_core.inputs.text import note
-from bench_core.study import matrix, notebook_file, workspace, yaml_file
+from bench_core.study import matrix, notebook_file, own_scenario, workspace, yaml_file
 from bench_core.study.fields import SECRET_NAME, USE_A_VARIABLE
 from bench_core.study.model import ReportSettings, Study
-from bench_core.study.scenarios import SCENARIOS, Scenario
+from bench_core.study.scenarios import SCENARIOS, STUDY_ONLY, OwnScenario, Scenario, Written
 from bench_core.study.targets import Family, Target
 from bench_core.study.yaml_file import Document, Location
 
@@ -54,6 +54,9 @@ def build_study(document: Document, overrides: Sequence[str] = (), only: Sequenc
     if isinstance(data.get("scenarios"), list):
         data["scenarios"] = [_scenario(document, n, entry) for n, entry in enumerate(data["scenarios"])]
         places |= {(item.name,): document.place(("scenarios", n)) for n, item in enumerate(data["scenarios"])}
+    if isinstance(data.get("report"), dict) and "notebook" in data["report"]:
+        data["report"] = dict(data["report"])
+        data["report_notebook"] = _report_notebook(document, data["report"].pop("notebook"))
     study = validate(Study, data, document, ())
     _check_names(study, document)
     if only:
@@ -61,13 +64,30 @@ def build_study(document: Document, overrides: Sequence[str] = (), only: Sequenc
     return Loaded(study, [f"{_SET} {text}" for text in overrides] + [f"--only {name}" for name in only], places)
 
 
-def report_settings(base: ReportSettings, overrides: Sequence[str]) -> ReportSettings:
+def report_settings(base: ReportSettings, overrides: Sequence[str]) -> tuple[ReportSettings, Path | None]:
+    """The settings after `--set`, and the report notebook if that names one."""
     document = Document({"report": base.model_dump(mode="json")}, Path.cwd(), {(): "report"})
     for override in overrides:
         if not override.startswith("report."):
             raise BadInput(f"{_SET}: a report takes only report.KEY=VALUE. To change what is measured, use `run`.")
         _override(document, override)
-    return validate(ReportSettings, document.data["report"], document, ("report",))
+    notebook = _report_notebook(document, document.data["report"].pop("notebook", None))
+    return validate(ReportSettings, document.data["report"], document, ("report",)), Path(
+        notebook
+    ) if notebook else None
+
+
+def _report_notebook(document: Document, name: object) -> str | None:
+    if name is None:
+        return None
+    at = ("report", "notebook")
+    try:
+        path = workspace.find("notebooks", str(name), _folder(document, at))
+        if not {"run", "out"} <= set(notebook_file.read(path).parameter_names):
+            raise BadInput(f"{path.name} needs the parameters `run` and `out`. Start from a copy of report.ipynb")
+    except BadInput as error:
+        raise document.refuse(at, f"report.notebook: {error}") from None
+    return str(path)
 
 
 def validate(model: type[M], data: Any, document: Document, at: Location) -> M:
@@ -109,9 +129,9 @@ def _override(document: Document, override: str) -> None:
     elif head in names:
         raise BadInput(f"{place}: '{head}' is a scenario; add the key to set, as in {head}.KEY=VALUE")
     else:
-        mend = USE_A_VARIABLE if SECRET_NAME.search(head) else suggest(head, [*Study.model_fields, *names])
+        fix = USE_A_VARIABLE if SECRET_NAME.search(head) else suggest(head, [*Study.model_fields, *names])
         owner = f"name its scenario first, as in {names[0]}.{head}; " if names and not rest else ""
-        raise BadInput(f"{place}: '{head}' is no study key or scenario; {owner}{mend}")
+        raise BadInput(f"{place}: '{head}' is no study key or scenario; {owner}{fix}")
     holder = document.data
     for part in at[:-1]:
         if isinstance(holder, dict) and holder.get(part) is None:
@@ -169,21 +189,59 @@ def _merged(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 def _scenario(document: Document, index: int, entry: Any) -> Scenario:
     at = ("scenarios", index)
     data = dict(entry) if isinstance(entry, dict) else {"notebook": entry}
-    notebook = data.get("notebook")
-    if not isinstance(notebook, str):
+    name = data.get("notebook")
+    if not isinstance(name, str):
         raise document.refuse(at, f"a scenario needs a `notebook`; {suggest('', SCENARIOS)}")
     data.setdefault("name", _scenario_name(entry))
-    if notebook not in SCENARIOS:
+    if isinstance(data.get("model"), type):  # a running notebook brings its own
+        model, cell = data.pop("model"), 'the cell tagged "scenario"'
+    else:
         try:
-            source = workspace.find("notebooks", notebook, _folder(document, at))
-            data["notebook"], names = notebook_file.declared(source)
+            find = workspace.named if name in SCENARIOS else workspace.find
+            notebook = notebook_file.read(find("notebooks", name, _folder(document, at)))
+            model, data = _from_notebook(notebook, data)
         except BadInput as error:
             raise document.refuse((*at, "notebook"), f"notebook: {error}") from None
-        own = [name for name in names if name in data and name not in SCENARIOS[data["notebook"]].model_fields]
-        data |= {"source": str(source), "parameters": {name: data.pop(name) for name in own}}
+        cell = "".join(map(notebook.place, notebook.tagged("scenario")[-1:]))
     if data.get("prompts") and data.get("input_tokens") not in (None, 128, [128], 512, [512]):
         note(f"{data['name']}: input_tokens is not used, because the prompts bring their own lengths.")
-    return validate(SCENARIOS[data["notebook"]], data, document, at)
+    if issubclass(model, OwnScenario):
+        return Written.of(validate(model, own_scenario.defaults(model) | data, document, at), cell)
+    return validate(model, data, document, at)
+
+
+def _from_notebook(notebook: notebook_file.Notebook, data: dict[str, Any]) -> tuple[type[Scenario], dict[str, Any]]:
+    """The scenario's model, and the study's keys over the values that the notebook gives."""
+    path, is_built_in = notebook.path, data["notebook"] in SCENARIOS
+    if run := workspace.containing_run(path):
+        raise BadInput(f"{path.name} lies in the run folder {run.name}, and nothing in a run is executed. Copy it out")
+    is_shipped = path.parent == workspace.SHIPPED / "notebooks"
+    values = {key: value for key, value in notebook.parameters.items() if value is not None}
+    if is_built_in:  # our own notebooks hold values for a quick try, which a study does not take over
+        model, kind = SCENARIOS[data["notebook"]], data["notebook"]
+        ours = notebook_file.read(workspace.SHIPPED / "notebooks" / f"{kind}.ipynb").parameters
+        values = {key: value for key, value in values.items() if value != ours.get(key)}
+    elif notebook.tagged("scenario"):
+        model, kind = own_scenario.load(notebook), path.stem
+    elif notebook.planned in SCENARIOS:
+        model, kind = SCENARIOS[notebook.planned], notebook.planned
+    else:
+        raise BadInput(
+            f'{path.name} has no cell tagged "scenario", and never calls bc.plan("SCENARIO", globals()). Start from '
+            "a copy of one of ours"
+        )
+    taken = {key: values[key] for key in model.model_fields if key in values and key not in (*STUDY_ONLY, *data)}
+    if data.get("trace"):
+        taken.pop("rate", None)
+    for key in taken.keys() & {"prompts", "trace"}:
+        beside = path.parent / Path(str(taken[key])).expanduser()
+        taken[key] = str(beside if beside.exists() else workspace.root(path.parent) / str(taken[key]))
+    if is_built_in and taken:
+        note(f"{data['name']}: {', '.join(taken)} as edited in {path.name}.")
+    own = [key for key in notebook.parameter_names if key in data and key not in model.model_fields]
+    parameters = {key: data.pop(key) for key in own}
+    data = taken | data | {"notebook": kind, "parameters": parameters}
+    return model, data if is_built_in or is_shipped else data | {"source": str(path)}
 
 
 def _check_names(study: Study, document: Document) -> None:

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
-from bench_core.study.fields import Count, Duration, Grid, Name, Positive, Share, Strict, problem
-from bench_core.study.scenarios import SCENARIOS, Scenario
+from bench_core.study.fields import Count, Duration, Grid, LocalPath, Name, Positive, Share, Strict, problem
+from bench_core.study.scenarios import SCENARIOS, Scenario, Written
 from bench_core.study.targets import Family, Target
 
 
@@ -74,6 +74,7 @@ class Study(Strict):
     families: Annotated[list[Family], Field(min_length=1)]
     scenarios: Annotated[list[SerializeAsAny[Scenario]], Field(min_length=1)]
     report: ReportSettings = Field(default_factory=ReportSettings)
+    report_notebook: LocalPath | None = None  # written as report.notebook
 
     @field_validator("scenarios", mode="before")
     @classmethod
@@ -82,7 +83,9 @@ class Study(Strict):
         if not isinstance(value, list):
             return value
         return [
-            SCENARIOS[item["notebook"]].model_validate(item, context=info.context) if isinstance(item, dict) else item
+            (Written if "written" in item else SCENARIOS[item["notebook"]]).model_validate(item, context=info.context)
+            if isinstance(item, dict)
+            else item
             for item in value
         ]
 
@@ -105,6 +108,9 @@ class Study(Strict):
 
     def scenario(self, name: str) -> Scenario:
         return next(scenario for scenario in self.scenarios if scenario.name == name)
+
+    def files(self, scenario: str) -> dict[str, Path]:
+        return self.scenario(scenario).files()
 
     def pairings(self) -> Iterator[tuple[Family, Scenario, Target]]:
         """Each target with each scenario that applies to it."""

@@ -1,9 +1,13 @@
-"""The scenarios. A model's fields are its notebook's parameters."""
+"""The scenarios. A model's fields are its notebook's parameters, and it gives the recipe of each point."""
 
+import inspect
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from msgspec import structs
+from pydantic import BeforeValidator, Discriminator, Field, PrivateAttr, Tag, model_validator
 
+from bench_core.study import recipe as loads
 from bench_core.study.fields import (
     Count,
     Duration,
@@ -16,16 +20,16 @@ from bench_core.study.fields import (
     refuse_keys,
     refuse_reserved,
 )
+from bench_core.study.recipe import GRADED_TASKS, MAX_ARRIVALS, Closed, Open, Recipe, Search, Slo
 
 Streams = Annotated[int, Field(ge=1, le=20_000)]
 Tokens = Annotated[int, Field(ge=1, le=2_000_000)]
 Warmup = Annotated[int, Field(ge=0, le=1_000_000)]
 Repeats = Annotated[int, Field(ge=1, le=10_000)]
 Rate = Annotated[float, Field(gt=0, le=100_000)]
-TASKS = ("extraction", "routing", "code")
-MAX_ARRIVALS = 2_000_000
 # Set by the study, not in the notebook's parameters cell.
-STUDY_ONLY = ("notebook", "source", "families", "parameters")
+STUDY_ONLY = ("notebook", "source", "families", "parameters", "written")
+MAIN = "main"  # the label of a load that runs alone
 
 
 class Spread(Strict):
@@ -55,7 +59,7 @@ def _steps(value: Any) -> Any:
     return {1: value}
 
 
-def at_level(steps: dict[int, int] | None, concurrency: int, default: int) -> int:
+def _at_level(steps: dict[int, int] | None, concurrency: int, default: int) -> int:
     """The value of a "from this concurrency up" setting. Below its first step, that step holds."""
     if not steps:
         return default
@@ -86,19 +90,37 @@ class Scenario(Strict):
             refuse_reserved(setting, "sampling")
         return self
 
-    @property
-    def is_cold(self) -> bool:
-        """Whether every prompt is meant to miss the server's prefix cache."""
-        return False
+    def axes(self) -> dict[str, list[Any]]:
+        """The levels of each axis of the grid. Each combination is a point."""
+        values = self.model_dump(mode="json")
+        names = ["input_tokens", "output_tokens", "sampling", "shared_tokens", "concurrency"]
+        axes = {name: values[name] for name in names if name in values}
+        if "prompts" in self.files():
+            axes.pop("input_tokens", None)
+        return axes
 
-    @property
-    def forces_length(self) -> bool:
-        return False
+    def recipe(self, *arguments: Any, **levels: Any) -> Recipe:
+        """What is sent at these levels of the axes. `sampling` is applied for it."""
+        raise NotImplementedError
 
-    @property
-    def is_open_ended(self) -> bool:
-        """Whether the number of requests depends on how the target does."""
-        return False
+    def recipe_at(self, levels: dict[str, Any]) -> Recipe:
+        """The recipe, with the parameters that every scenario has."""
+        return structs.replace(
+            self.recipe(**{name: level for name, level in levels.items() if name != "sampling"}),
+            prompt_column=getattr(self, "prompt_column", None),
+            answer_column=getattr(self, "answer_column", None),
+            timeout_s=self.timeout,
+            client=self.client,
+            stream=self.stream,
+            restarts=self.restart == "each_repeat",
+            workers=self.workers,
+            cluster=self.cluster,
+            store_text=self.store_text,
+        )
+
+    def files(self) -> dict[str, Path]:
+        """The input files, by the `text` of the loads that read them."""
+        return {name: path for name in ("prompts", "trace") if (path := getattr(self, name, None))}
 
 
 class WithPrompts(Scenario):
@@ -112,19 +134,16 @@ class WithPrompts(Scenario):
             raise problem("applies to your own `prompts` only", "prompt_column" if self.prompt_column else "cache")
         return self
 
-    @property
-    def is_cold(self) -> bool:
-        return self.cache == "cold"
-
 
 class Speed(WithPrompts):
     input_tokens: Grid[Length] = [128]
     output_tokens: Grid[Length] = [32]
     force_length: bool = True
 
-    @property
-    def forces_length(self) -> bool:
-        return self.force_length
+    def _alone(self, load: loads.AnyLoad, **options: Any) -> Recipe:
+        load = structs.replace(load, text="prompts") if self.prompts else load
+        usual: dict[str, Any] = {"cache": self.cache, "length": "forced" if self.force_length else "asked"}
+        return Recipe({MAIN: load}, **usual | options)
 
 
 class Rounds(Speed):
@@ -132,15 +151,27 @@ class Rounds(Speed):
     rounds: Repeats = 5
     warmup: Warmup = 1
 
+    def recipe(self, concurrency: int, **lengths: Any) -> Recipe:
+        return self._alone(loads.Rounds(concurrency, self.rounds, warmup=self.warmup * concurrency, **lengths))
+
 
 class ClosedLoop(Strict):
     warmup: Annotated[dict[Streams, Warmup], BeforeValidator(_steps)] | None = None
     requests: Annotated[dict[Streams, Count], BeforeValidator(_steps)] | None = None
     repeats: Repeats = 3
 
+    def _closed(self, streams: int, **prompts: Any) -> Closed:
+        warmup = _at_level(self.warmup, streams, max(2, streams))
+        if prompts.get("shared_tokens"):  # one request must put the opening into the cache
+            warmup = max(warmup, 1)
+        return Closed(streams, _at_level(self.requests, streams, max(8, 4 * streams)), warmup=warmup, **prompts)
+
 
 class Concurrency(Speed, ClosedLoop):
     concurrency: Grid[Streams] = [1, 4]
+
+    def recipe(self, concurrency: int, **lengths: Any) -> Recipe:
+        return self._alone(self._closed(concurrency, **lengths), repeats=self.repeats)
 
 
 class Sustained(Speed):
@@ -149,9 +180,10 @@ class Sustained(Speed):
     load: Literal["rounds", "closed"] = "rounds"
     warmup: Warmup = 1
 
-    @property
-    def is_open_ended(self) -> bool:
-        return True
+    def recipe(self, concurrency: int, **lengths: Any) -> Recipe:
+        shape = loads.Rounds if self.load == "rounds" else Closed
+        load = shape(concurrency, duration_s=self.duration, warmup=self.warmup * concurrency, **lengths)
+        return self._alone(load, over_time=True)
 
 
 class Limits(Strict):
@@ -165,6 +197,9 @@ class Limits(Strict):
         if not (self.ttft or self.tpot or self.latency):
             raise problem("give a limit on ttft, tpot or latency")
         return self
+
+    def slo(self) -> Slo:
+        return Slo(ttft_s=self.ttft, tpot_s=self.tpot, latency_s=self.latency, attainment=self.attainment)
 
 
 class Capacity(Speed):
@@ -197,13 +232,20 @@ class Capacity(Speed):
             raise problem("without streaming only `latency` can be limited", "slo")
         return self
 
-    @property
-    def is_cold(self) -> bool:
-        return self.trace is None and self.cache == "cold"
+    def axes(self) -> dict[str, list[Any]]:
+        if self.trace:
+            return {"sampling": self.sampling, "time_scale": self.time_scale}
+        return super().axes() | ({"rate_rps": self.rate} if self.rate else {})
 
-    @property
-    def is_open_ended(self) -> bool:
-        return not (self.rate or self.trace)
+    def recipe(self, rate_rps: float | None = None, time_scale: float | None = None, **lengths: Any) -> Recipe:
+        load = Open(rate_rps, self.arrivals, max_in_flight=self.max_in_flight, warmup=self.warmup, **lengths)
+        options: dict[str, Any] = {"repeats": self.repeats, "slo": self.slo and self.slo.slo(), "overloads": True}
+        if self.trace:
+            return self._alone(structs.replace(load, text="trace", time_scale=time_scale), cache="natural", **options)
+        if not self.rate:
+            highest = min(self.max_rate, MAX_ARRIVALS / self.duration)
+            options["search"] = Search(start=self.start_rate, highest=highest, tolerance=self.tolerance)
+        return self._alone(structs.replace(load, duration_s=self.duration), **options)
 
 
 class PrefixCache(Scenario, ClosedLoop):
@@ -221,9 +263,12 @@ class PrefixCache(Scenario, ClosedLoop):
             raise problem("must be at least 8 below input_tokens, which includes it", "shared_tokens")
         return self
 
-    @property
-    def forces_length(self) -> bool:
-        return True
+    def axes(self) -> dict[str, list[Any]]:
+        return super().axes() | {"shared_tokens": [0, *self.shared_tokens]}
+
+    def recipe(self, concurrency: int, **lengths: Any) -> Recipe:
+        load = self._closed(concurrency, text="prompts" if self.prompts else "synthetic", **lengths)
+        return Recipe({MAIN: load}, self.repeats, cache="shared", warm_fields=self.cache_hints)
 
 
 class Reasoning(WithPrompts, ClosedLoop):
@@ -232,9 +277,13 @@ class Reasoning(WithPrompts, ClosedLoop):
     sampling: Grid[dict[str, Any]] = [{}]
     timeout: Duration = 600.0
 
+    def recipe(self, concurrency: int, output_tokens: int) -> Recipe:
+        load = self._closed(concurrency, text="prompts" if self.prompts else "puzzle", output_tokens=output_tokens)
+        return Recipe({MAIN: load}, self.repeats, cache=self.cache, length="free")
+
 
 class Quality(Scenario):
-    tasks: Grid[Literal["extraction", "routing", "code"]] = list(TASKS)  # type: ignore[arg-type]
+    tasks: Grid[Literal["extraction", "routing", "code"]] = list(GRADED_TASKS)  # type: ignore[arg-type]
     prompts: LocalPath | None = None
     prompt_column: Name | None = None
     answer_column: Name | None = None
@@ -242,6 +291,62 @@ class Quality(Scenario):
     items: Annotated[int, Field(ge=1, le=5000)] | None = None
     output_tokens: Grid[Tokens] = [96]
     concurrency: Grid[Streams] = [1]
+
+    def axes(self) -> dict[str, list[Any]]:
+        return {"task": ["own"] if self.prompts else list(self.tasks)} | super().axes()
+
+    def recipe(self, task: Any, concurrency: int, output_tokens: int) -> Recipe:
+        load = Closed(concurrency, text="prompts" if self.prompts else task, output_tokens=output_tokens, warmup=1)
+        grader = self.grader if self.prompts else task
+        return Recipe({MAIN: load}, cache="off", length="free", grader=grader, items=self.items)
+
+
+class OwnScenario(Scenario):
+    """The base of a scenario that is written in a notebook. The arguments of its `recipe` name its axes."""
+
+    prompts: LocalPath | None = None
+    prompt_column: Name | None = None
+
+    def axes(self) -> dict[str, list[Any]]:
+        values = self.model_dump(mode="json")
+        names = [*inspect.signature(self.recipe).parameters, "sampling"]
+        for name in names:
+            if not isinstance(values.get(name), list):
+                raise TypeError(f"recipe() takes '{name}', which is no field of the type bc.Grid[...]")
+        return {name: values[name] for name in names}
+
+
+class Written(Scenario):
+    """What a plan holds of such a scenario: values, in `parameters`, and no code."""
+
+    written: Name  # the name of its class
+    prompts: LocalPath | None = None
+    prompt_column: Name | None = None
+    # These are there only while a study is planned.
+    _own: OwnScenario = PrivateAttr()
+    _cell: str = PrivateAttr()
+
+    @property
+    def cell(self) -> str:
+        """The notebook and the cell that it is written in."""
+        return self._cell
+
+    @classmethod
+    def of(cls, own: OwnScenario, cell: str) -> Self:
+        values = own.model_dump(mode="json")
+        further = {name: values.pop(name) for name in list(values) if name not in OwnScenario.model_fields}
+        pinned = cls.model_validate(values | {"written": type(own).__name__, "parameters": own.parameters | further})
+        pinned._own, pinned._cell = own, cell
+        return pinned
+
+    def axes(self) -> dict[str, list[Any]]:
+        return self._own.axes()
+
+    def recipe(self, **levels: Any) -> Recipe:
+        recipe = self._own.recipe(**levels)
+        if not isinstance(recipe, Recipe):
+            raise TypeError("recipe() must return a bc.Recipe")
+        return recipe
 
 
 SCENARIOS: dict[str, type[Scenario]] = {

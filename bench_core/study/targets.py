@@ -87,6 +87,7 @@ class Reference(Strict):
     ttft: Seconds = 0.1
     tpot: Seconds = 0.01
     prefill_per_token: Seconds = 0.0
+    prefill_freezes: bool = False  # no other reply goes on while a prompt is read
     slots: Count | None = None
     tokens_per_chunk: Count = 1
     jitter: Share = 0.0  # standard deviation of a request's pace, as a share

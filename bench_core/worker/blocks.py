@@ -2,44 +2,60 @@
 
 from collections.abc import Callable, Iterator
 
-from bench_core.record.schema import Point
-from bench_core.study.scenarios import Capacity, Scenario, Sustained
-from bench_core.worker.pacing import ENDLESS, Leg, Span, arrival_times
-from bench_core.workload.prompts import WARMUP_FROM, Material
+from bench_core.study.recipe import Closed, Open, Recipe, Rounds
+from bench_core.worker.pacing import ENDLESS, Span, Stage, arrival_times
+from bench_core.workload.prompts import WARMUP_FROM, Material, Materials
+
+Stages = dict[str, Stage]  # by the label of each load; they start from one barrier
 
 
 def _span(start: int, count: int) -> Span:
     return start, start + count, 1
 
 
-def legs(
-    point: Point, block: int, scenario: Scenario, source: Material, seed: int, measured_s: Callable[[], float]
-) -> Iterator[Leg]:
+def stages(
+    recipe: Recipe, block: int, materials: Materials, seed: int, measured_s: Callable[[], float]
+) -> Iterator[Stages]:
     """`measured_s` gives the time from the first measured send to the last finish so far."""
-    streams = point.concurrency or 1
-    duration_s = scenario.duration if isinstance(scenario, Sustained) else None
-    if isinstance(scenario, Capacity):
-        if point.warmup:
-            yield Leg(repeat=block, streams=1, warmup=_span(WARMUP_FROM, point.warmup))
-        if source.trace:
-            times = [arrival.time_s * (point.time_scale or 1) for arrival in source.trace]
+    together = {}
+    for label, load in recipe.loads.items():
+        if isinstance(load, Rounds):  # the planner lets this shape run only alone
+            yield from ({label: stage} for stage in _rounds(load, measured_s))
+            return
+        if isinstance(load, Open):
+            *before, together[label] = _open(load, block, materials.of(recipe, load), seed)
         else:
-            times = arrival_times(scenario.arrivals, point.rate_rps or 0, scenario.duration, f"{seed}/{block}")
-        first = 0 if source.trace else block * len(times)
-        yield Leg(repeat=block, streams=scenario.max_in_flight or 0, measured=_span(first, len(times)), times=times)
-    elif point.load == "closed":
-        count = point.requests or ENDLESS
-        warmup = _span(WARMUP_FROM, point.warmup)
-        if point.shared_tokens:  # the shared prefix must be in the cache before the first measured request leaves
-            yield Leg(repeat=block, streams=1, warmup=_span(WARMUP_FROM, 1))
-            warmup = _span(WARMUP_FROM + 1, point.warmup - 1)
-        yield Leg(
-            repeat=block, streams=streams, warmup=warmup, measured=_span(block * count, count), duration_s=duration_s
-        )
+            *before, together[label] = _closed(load, block)
+        yield from ({label: stage} for stage in before)
+    yield together
+
+
+def _rounds(load: Rounds, measured_s: Callable[[], float]) -> Iterator[Stage]:
+    streams = load.streams
+    for number in range(load.warmup // streams):
+        yield Stage(repeat=-1 - number, streams=streams, warmup=_span(WARMUP_FROM + number * streams, streams))
+    for number in range(load.rounds or ENDLESS):
+        if load.duration_s and measured_s() >= load.duration_s:
+            return
+        yield Stage(repeat=number, streams=streams, measured=_span(number * streams, streams))
+
+
+def _closed(load: Closed, block: int) -> Iterator[Stage]:
+    warmup = _span(WARMUP_FROM, load.warmup)
+    if load.shared_tokens:  # the shared prefix must be in the cache before the first measured request leaves
+        yield Stage(repeat=block, streams=1, warmup=_span(WARMUP_FROM, 1))
+        warmup = _span(WARMUP_FROM + 1, load.warmup - 1)
+    measured = _span(block * load.requests, load.requests) if load.requests else _span(0, ENDLESS)
+    yield Stage(repeat=block, streams=load.streams, warmup=warmup, measured=measured, duration_s=load.duration_s)
+
+
+def _open(load: Open, block: int, source: Material, seed: int) -> Iterator[Stage]:
+    if load.warmup:
+        yield Stage(repeat=block, streams=1, warmup=_span(WARMUP_FROM, load.warmup))
+    if source.trace:
+        times = [arrival.time_s * (load.time_scale or 1) for arrival in source.trace]
     else:
-        for number in range(point.warmup // streams):
-            yield Leg(repeat=-1 - number, streams=streams, warmup=_span(WARMUP_FROM + number * streams, streams))
-        for number in range((point.requests or ENDLESS) // streams):
-            if duration_s and measured_s() >= duration_s:
-                return
-            yield Leg(repeat=number, streams=streams, measured=_span(number * streams, streams))
+        times = arrival_times(load.arrivals, load.rate or 0, load.duration_s or 0, f"{seed}/{block}")
+    measured = _span(0 if source.trace else block * len(times), len(times))
+    times = [load.delay_s + time for time in times]
+    yield Stage(repeat=block, streams=load.max_in_flight or 0, measured=measured, times=times)

@@ -3,33 +3,34 @@
 import asyncio
 import json
 import threading
+from functools import reduce
 from time import perf_counter
 from typing import Any, Protocol
 from urllib.parse import parse_qsl, urlsplit
 
+from bench_core.apis.reply import Malformed
 from bench_core.engines.in_process import InProcess
 from bench_core.worker.endpoint import Endpoint
-from bench_core.worker.events import Choice, Event, Malformed, decode
-from bench_core.worker.reply import Reply
+from bench_core.worker.response import Response
 
 
-class Lane(Protocol):
+class Sender(Protocol):
     """Carries one request at a time."""
 
     async def open(self) -> None: ...
-    async def exchange(self, payload: Any, reply: Reply) -> None: ...
+    async def exchange(self, payload: Any, reply: Response) -> None: ...
     def close(self) -> None: ...
 
 
 class Client(Protocol):
-    def lane(self) -> Lane: ...
+    def sender(self) -> Sender: ...
     def encode(self, route: str, body: dict[str, Any]) -> Any: ...
 
 
-class _OwnLane:
+class _OwnSender:
     """A client that has no connection of ours to open."""
 
-    def lane(self) -> Any:
+    def sender(self) -> Any:
         return self
 
     async def open(self) -> None:
@@ -39,7 +40,7 @@ class _OwnLane:
         return
 
 
-class SdkClient(_OwnLane):
+class SdkClient(_OwnSender):
     """What an application sees: the SDK's encoding, pooling, connecting and parsing are inside the times."""
 
     def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
@@ -54,7 +55,7 @@ class SdkClient(_OwnLane):
         # Left unset, these would be filled from OPENAI_* variables and sent to whatever the URL is.
         unset = dict.fromkeys(("Authorization", "OpenAI-Organization", "OpenAI-Project"), openai.Omit())
         self._headers = unset | endpoint.headers
-        sdk = self.sdk = openai.AsyncOpenAI(
+        self.sdk = openai.AsyncOpenAI(
             base_url=address._replace(query="").geturl(),
             api_key=endpoint.key or "none",
             default_query=dict(parse_qsl(address.query)),
@@ -62,13 +63,14 @@ class SdkClient(_OwnLane):
             timeout=None,
             http_client=transport,
         )
-        self._routes = {"chat/completions": sdk.chat.completions, "completions": sdk.completions}
 
     def encode(self, route: str, body: dict[str, Any]) -> Any:
         named = {key: body[key] for key in ("model", "messages", "prompt", "stream") if key in body}
-        return self._routes[route], named | {"extra_body": {key: body[key] for key in body.keys() - named.keys()}}
+        return reduce(getattr, route.split("/"), self.sdk), named | {
+            "extra_body": {key: body[key] for key in body.keys() - named.keys()}
+        }
 
-    async def exchange(self, payload: Any, reply: Reply) -> None:
+    async def exchange(self, payload: Any, reply: Response) -> None:
         route, arguments = payload
         reply.sent = perf_counter()
         try:
@@ -99,19 +101,18 @@ class SdkClient(_OwnLane):
         reply.end(perf_counter())
 
     @staticmethod
-    def _take(chunk: Any, reply: Reply, now: float) -> None:
-        if event := decode(chunk.model_dump_json(warnings=False).encode()):
-            reply.take(event, now)
+    def _take(chunk: Any, reply: Response, now: float) -> None:
+        reply.reader.read(chunk.model_dump_json(warnings=False).encode(), reply, now)
 
 
-class InProcessClient(_OwnLane):
+class InProcessClient(_OwnSender):
     def __init__(self, engine: InProcess, timeout_s: float) -> None:
         self._engine, self._timeout_s = engine, timeout_s
 
     def encode(self, route: str, body: dict[str, Any]) -> Any:
         return self._engine.prompt_tokens(body), body
 
-    async def exchange(self, payload: Any, reply: Reply) -> None:
+    async def exchange(self, payload: Any, reply: Response) -> None:
         (tokens, body), stop = payload, threading.Event()
         work = asyncio.ensure_future(asyncio.to_thread(self._generate, tokens, body, reply, stop))
         try:
@@ -120,14 +121,16 @@ class InProcessClient(_OwnLane):
             stop.set()
             await work
 
-    def _generate(self, tokens: list[int], body: dict[str, Any], reply: Reply, stop: threading.Event) -> None:
+    def _generate(self, tokens: list[int], body: dict[str, Any], reply: Response, stop: threading.Event) -> None:
         cached, count, finish = self._engine.begin(tokens), 0, "stop"
         first = now = reply.sent = perf_counter()
         try:
             for count, text in enumerate(self._engine.generate(tokens, body), 1):
                 now = perf_counter()
                 first = now if count == 1 else first
-                reply.take(Event(choices=[Choice(text=text)]), now)
+                reply.first_chunk_at = first
+                if text:
+                    reply.token(now, text)
                 if now - reply.sent > self._timeout_s:
                     reply.fail("timeout", f"no complete reply in {self._timeout_s:g} s")
                 if stop.is_set():
@@ -139,5 +142,6 @@ class InProcessClient(_OwnLane):
             reply.fail("error_event", str(error))
         usage = {"prompt_tokens": len(tokens), "completion_tokens": count}
         timings = {"cache_n": cached, "prompt_ms": (first - reply.sent) * 1e3, "predicted_ms": (now - first) * 1e3}
-        reply.take(Event(choices=[Choice(finish_reason=finish)], usage=usage, timings=timings), perf_counter())
+        reply.finish(finish, perf_counter())
+        reply.reader.read(json.dumps({"usage": usage, "timings": timings}).encode(), reply, now)
         reply.end(perf_counter())

@@ -9,11 +9,11 @@ from urllib.parse import quote, urlsplit
 import certifi
 from msgspec import Struct
 
+from bench_core import apis
 from bench_core.record.schema import Request
 from bench_core.study.targets import Target
-from bench_core.worker.reply import clean
-from bench_core.workload.files import Item
-from bench_core.workload.prompts import Prompt
+from bench_core.worker.response import clean
+from bench_core.workload.files import Messages
 
 
 class Endpoint(Struct, kw_only=True):
@@ -47,7 +47,7 @@ class Endpoint(Struct, kw_only=True):
 
 def endpoint_of(target: Target, url: str) -> Endpoint:
     key = os.environ.get(target.api_key_env, "").strip() if target.api_key_env else None
-    headers = dict(target.headers)
+    headers = apis.named(target.api).HEADERS | target.headers
     if key:
         headers[target.api_key_header] = f"Bearer {key}" if target.api_key_header.lower() == "authorization" else key
     parts = urlsplit(url)
@@ -69,19 +69,13 @@ class Dialect(Struct, kw_only=True):
     api: str
     model: str
     stream: bool
-    length_field: str = "max_tokens"
+    length_field: str
     fields: dict[str, Any] = {}
 
     @property
-    def route(self) -> str:
-        return "chat/completions" if self.api == "chat" else "completions"
+    def module(self) -> apis.Api:
+        return apis.named(self.api)
 
-    def body(self, prompt: Prompt) -> dict[str, Any]:
-        content = {"messages": prompt.messages} if self.api == "chat" else {"prompt": Item(prompt.messages).text}
-        return {
-            "model": self.model,
-            **content,
-            self.length_field: prompt.output_tokens,
-            "stream": self.stream,
-            **self.fields,
-        }
+    def body(self, messages: Messages, output_tokens: int) -> dict[str, Any]:
+        content = self.module.content(messages)
+        return {"model": self.model, **content, self.length_field: output_tokens, "stream": self.stream, **self.fields}

@@ -12,8 +12,9 @@ import msgspec
 
 from bench_core.engines import event_loop
 from bench_core.record.schema import Request
-from bench_core.worker.driver import Driver, Orders
-from bench_core.worker.pacing import Leg
+from bench_core.worker.blocks import Stages
+from bench_core.worker.driver import Driver
+from bench_core.worker.orders import Orders
 
 
 class Message(msgspec.Struct, omit_defaults=True):
@@ -50,7 +51,7 @@ class _Helper:
             self.halted.clear()
             self._driver = Driver(msgspec.convert(message.value, Orders), self)
         elif message.call == "prepare":
-            await self._driver.prepare(msgspec.convert(message.value, Leg))
+            await self._driver.prepare(msgspec.convert(message.value, Stages))
         elif message.call == "go":
             await self._driver.go(message.value)
         else:

@@ -13,8 +13,8 @@ import httptools
 import msgspec
 
 from bench_core.worker.endpoint import Endpoint
-from bench_core.worker.reply import Reply
-from bench_core.worker.watch import Lookout
+from bench_core.worker.response import Response
+from bench_core.worker.watch import FirstTokenPoller
 
 CONNECT_TIMEOUT_S = 30
 MAX_HEADER_BYTES = 256 << 10
@@ -25,11 +25,11 @@ END_WAIT_S = 0.02  # for the end of the message, after its last event; then the 
 
 class Connection(asyncio.Protocol):
     transport: Any
-    reply: Reply
+    reply: Response
 
-    def __init__(self, lookout: Lookout | None = None) -> None:
-        self._lookout = lookout
-        self._awaiting: int | None = None  # the socket's number, while the lookout has it
+    def __init__(self, poller: FirstTokenPoller | None = None) -> None:
+        self._poller = poller
+        self._awaiting: int | None = None  # the socket's number, while the poller has it
         self.usable = True
         self.answered = False
         self._loop = asyncio.get_running_loop()
@@ -40,19 +40,19 @@ class Connection(asyncio.Protocol):
         self._now = self._deadline = 0.0
         self._tunnelling = False
 
-    def send(self, payload: bytes, reply: Reply, timeout_s: float) -> asyncio.Future[None]:
+    def send(self, payload: bytes, reply: Response, timeout_s: float) -> asyncio.Future[None]:
         self.reply, self.answered, self._headers, self._header_bytes = reply, False, {}, 0
         self._tunnelling = payload.startswith(b"CONNECT")
         waiter = self._waiter = self._loop.create_future()
         self._timer = self._loop.call_later(timeout_s, self.abort, "timeout", f"no complete reply in {timeout_s:g} s")
-        if lookout := self._lookout:
+        if poller := self._poller:
             self._awaiting = self.transport.get_extra_info("socket").fileno()
-            lookout.add(self._awaiting, self.data_received)
+            poller.add(self._awaiting, self.data_received)
         now = reply.sent = perf_counter()
         self._deadline = now + timeout_s
         self.transport.write(payload)
-        if lookout and now > lookout.next_look:
-            lookout.look(now)
+        if poller and now > poller.next_look:
+            poller.look(now)
         return waiter
 
     def data_received(self, data: bytes) -> None:
@@ -71,15 +71,15 @@ class Connection(asyncio.Protocol):
                 self.abort("malformed", "the reply's headers do not end")
         elif self.reply.closing and self._waiter is not None:
             self._hurry()
-        if lookout := self._lookout:
+        if poller := self._poller:
             if self._awaiting is not None and self.reply.times:
-                self._leave_lookout()
-            if now > lookout.next_look:
-                lookout.look(now)
+                self._leave_poller()
+            if now > poller.next_look:
+                poller.look(now)
 
-    def _leave_lookout(self) -> None:
-        if self._lookout and self._awaiting is not None:
-            self._lookout.remove(self._awaiting)
+    def _leave_poller(self) -> None:
+        if self._poller and self._awaiting is not None:
+            self._poller.remove(self._awaiting)
             self._awaiting = None
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -129,7 +129,7 @@ class Connection(asyncio.Protocol):
     def _release(self) -> None:
         if (waiter := self._waiter) is not None:
             self._waiter = None
-            self._leave_lookout()
+            self._leave_poller()
             self._timer.cancel()
             self.reply.end(perf_counter())
             if not waiter.done():
@@ -156,11 +156,11 @@ class HttpClient:
         }
         merged = {name.lower(): f"{name}: {value}\r\n" for name, value in (headers | endpoint.headers).items()}
         self._headers = "".join(merged.values()).encode()
-        self.lookout: Lookout | None = None
+        self.poller: FirstTokenPoller | None = None
         self._peer: tuple[str, int] | None = None
 
-    def lane(self) -> "HttpLane":
-        return HttpLane(self)
+    def sender(self) -> "HttpSender":
+        return HttpSender(self)
 
     def encode(self, route: str, body: dict[str, Any] | None) -> bytes:
         """A route that starts with / is taken from the server's root; any other from the base URL."""
@@ -180,7 +180,7 @@ class HttpClient:
         if self._peer is None:  # the name is looked up before the clock starts
             await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         began, peer, self._peer = perf_counter(), self._peer or (host, port), None
-        transport, connection = await loop.create_connection(lambda: Connection(self.lookout), *peer)
+        transport, connection = await loop.create_connection(lambda: Connection(self.poller), *peer)
         try:
             self._peer, connection.transport = (transport.get_extra_info("peername") or peer)[:2], transport
             transport.set_write_buffer_limits(0)  # or uvloop holds a small write until the end of its turn
@@ -200,7 +200,7 @@ class HttpClient:
         if user:
             pair = base64.b64encode(unquote(f"{user}:{password or ''}").encode()).decode()
             head += f"Proxy-Authorization: Basic {pair}\r\n"
-        reply = Reply()
+        reply = Response()
         await connection.send(f"{head}\r\n".encode(), reply, CONNECT_TIMEOUT_S)
         if reply.http_status != 200:
             raise ConnectionError(
@@ -209,7 +209,7 @@ class HttpClient:
         connection.after_tunnel()
 
 
-class HttpLane:
+class HttpSender:
     """One stream's connection. Connecting is never inside a request's times."""
 
     def __init__(self, client: HttpClient) -> None:
@@ -237,7 +237,7 @@ class HttpLane:
             number = getattr(error, "errno", None) or 0
             self._problem = os.strerror(number) if number > 0 else str(getattr(error, "strerror", None) or error)
 
-    async def exchange(self, payload: bytes, reply: Reply) -> None:
+    async def exchange(self, payload: bytes, reply: Response) -> None:
         was_open = self._connection is not None and self._connection.usable
         if not was_open:
             await self.open()

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from msgspec import Struct, structs
 
 from bench_core.record.schema import Point
-from bench_core.study.scenarios import Capacity
+from bench_core.study.recipe import Search
 
 Span = tuple[int, int, int]  # the arguments of a range of request numbers
 ENDLESS = 1 << 36
 
 
-class Leg(Struct, kw_only=True):
-    """A stretch of load that starts from a barrier: one round, one closed loop, or one open-loop schedule."""
+class Stage(Struct, kw_only=True):
+    """A stretch of one load that starts from a barrier: one round, one closed loop, or one open-loop schedule."""
 
     repeat: int
     streams: int = 0  # for an open loop, the most that may be in flight; 0 for no limit
@@ -24,24 +24,35 @@ class Leg(Struct, kw_only=True):
     times: list[float] | None = None  # makes it an open loop
 
 
-def share(leg: Leg, worker: int, workers: int) -> Leg:
+def share(stage: Stage, worker: int, workers: int) -> Stage:
     """One worker's part. The parts never overlap, and together they are the whole."""
-    streams = [leg.streams * n // workers for n in range(workers + 1)]
+    streams = [stage.streams * n // workers for n in range(workers + 1)]
     mine = streams[worker + 1] - streams[worker]
-    if leg.times is not None:
-        start, stop, _ = leg.measured
+    if stage.times is not None:
+        start, stop, _ = stage.measured
         return structs.replace(
-            leg, streams=mine, measured=(start + worker, stop, workers), times=leg.times[worker::workers]
+            stage, streams=mine, measured=(start + worker, stop, workers), times=stage.times[worker::workers]
         )
 
     def part(span: Span) -> Span:
-        low, high = (span[0] + (span[1] - span[0]) * n // leg.streams for n in streams[worker : worker + 2])
+        low, high = (span[0] + (span[1] - span[0]) * n // stage.streams for n in streams[worker : worker + 2])
         return low, high, 1
 
-    measured = part(leg.measured)
-    if leg.duration_s:  # interleaved, so that request numbers stay small and a short prefix still tells them apart
-        measured = (leg.measured[0] + worker, leg.measured[1], workers)
-    return structs.replace(leg, streams=mine, warmup=part(leg.warmup), measured=measured)
+    measured = part(stage.measured)
+    if stage.duration_s:  # interleaved, so that request numbers stay small and a short prefix still tells them apart
+        measured = (stage.measured[0] + worker, stage.measured[1], workers)
+    return structs.replace(stage, streams=mine, warmup=part(stage.warmup), measured=measured)
+
+
+def shares(stages: dict[str, Stage], workers: int) -> list[dict[str, Stage]]:
+    """For each worker, its part of each load."""
+    parts: list[dict[str, Stage]] = [{} for _ in range(workers)]
+    for label, stage in stages.items():
+        # With a limit on an open loop's requests in flight, each worker in it needs at least one of them.
+        active = min(workers, stage.streams) if stage.times is not None and stage.streams else workers
+        for worker in range(active):
+            parts[worker][label] = share(stage, worker, active)
+    return parts
 
 
 def arrival_times(kind: str, rate: float, duration_s: float, seed: str) -> list[float]:
@@ -53,22 +64,22 @@ def arrival_times(kind: str, rate: float, duration_s: float, seed: str) -> list[
     return sorted(rng.uniform(0, count / rate) for _ in range(count))
 
 
-def next_rate(scenario: Capacity, met: dict[float, bool], highest: float) -> float | None:
+def next_rate(search: Search, met: dict[float, bool], duration_s: float) -> float | None:
     """The search: double until the limits are missed, then halve the bracket. None when it is over."""
     if not met:
-        return scenario.start_rate
+        return search.start
     high = min((rate for rate, passed in met.items() if not passed), default=None)
     low = max((rate for rate, passed in met.items() if passed), default=None)
     if high is None:
-        rate = min(2 * max(met), highest)
+        rate = min(2 * max(met), search.highest)
     elif low is None:
         rate = high / 2
-    elif high / low <= 1 + scenario.tolerance:
+    elif high / low <= 1 + search.tolerance:
         return None
     else:
         rate = math.sqrt(low * high)
     rate = float(f"{rate:.4g}")
-    return None if rate in met or rate * scenario.duration < 1 else rate
+    return None if rate in met or rate * duration_s < 1 else rate
 
 
 def block_order(

@@ -11,22 +11,21 @@ from urllib.parse import urlsplit
 import numpy as np
 from msgspec import structs
 
-from bench_core import metrics
+from bench_core import apis, metrics
 from bench_core.engines.in_process import SAMPLING, InProcess
 from bench_core.errors import Unavailable
 from bench_core.record.schema import Request
-from bench_core.study.scenarios import Scenario
+from bench_core.study.recipe import Recipe
 from bench_core.study.targets import Target
 from bench_core.worker.clients import Client, InProcessClient
-from bench_core.worker.driver import token_counter
 from bench_core.worker.endpoint import Dialect, Endpoint
+from bench_core.worker.exchange import token_counter
 from bench_core.worker.http import HttpClient
 from bench_core.worker.recorder import Recorder
-from bench_core.worker.reply import Reply, clean, without_folder
+from bench_core.worker.response import Response, clean, without_folder
 from bench_core.workload import synthetic
 from bench_core.workload.files import ask
-from bench_core.workload.prompts import Prompt
-from bench_core.workload.synthetic import Ruler
+from bench_core.workload.synthetic import PromptSizing
 
 PROBE_TOKENS = 4
 LOOKUP_TIMEOUT_S = 20  # a probe gets the scenario's timeout, since it may wake a cold model
@@ -44,7 +43,8 @@ Counter = Callable[[str], Awaitable[int | None]]
 @dataclass
 class Preflight:
     target: Target
-    scenario: Scenario
+    recipe: Recipe
+    samplings: list[dict[str, Any]]
     endpoint: Endpoint
     recorder: Recorder
     new_row: Callable[[], Request]
@@ -55,22 +55,27 @@ class Preflight:
     dropped: list[str] = field(default_factory=list)
     _silent: bool = False
 
-    async def run(self, longest_input: int) -> tuple[Dialect, Ruler]:
+    async def run(self, longest_input: int) -> tuple[Dialect, PromptSizing]:
         """Raises Unavailable if the target cannot be measured at all."""
         self._connect()
         model = self.target.model or "" if self.engine else await self._model()
-        optional: dict[str, Any] = {"ignore_eos": True} if self.scenario.forces_length else {}
-        optional |= {"stream_options": {"include_usage": True}} if self.scenario.stream else {}
-        optional |= {key: value for setting in self.scenario.sampling for key, value in setting.items()}
+        optional: dict[str, Any] = {"ignore_eos": True} if self.recipe.length == "forced" else {}
+        api = apis.named(self.target.api)
+        optional |= api.STREAM_FIELDS if self.recipe.stream else {}
+        optional |= {key: value for setting in self.samplings for key, value in setting.items()}
         if self.engine:
             self.dropped = sorted(optional.keys() - {*SAMPLING, "seed", "ignore_eos", "stream_options"})
         dialect = Dialect(
-            api=self.target.api, model=model, stream=self.scenario.stream, fields=optional | self.target.extra_body
+            api=self.target.api,
+            length_field=api.LENGTH_FIELDS[0],
+            model=model,
+            stream=self.recipe.stream,
+            fields=optional | self.target.extra_body,
         )
         row = await self._negotiate(dialect, [key for key in optional if key not in self.target.extra_body])
         # A server may accept ignore_eos and pay it no heed; asked for one word, it then stops early.
         forced = bool(dialect.fields.get("ignore_eos")) and row.finish_reason == "length"
-        ruler = await self._ruler(dialect, longest_input)
+        sizing = await self._sizing(dialect, longest_input)
         self.found |= {
             "model": self.endpoint.without_key(without_folder(model)),
             "length_field": dialect.length_field,
@@ -79,45 +84,42 @@ class Preflight:
             "first_token_s": row.ttft_s or 0,
             "token_s": float(np.nan_to_num(metrics.tpot(row.ttft_s, row.last_token_s, row.output_tokens))),
             "dropped": self.dropped,
-            "template_tokens": ruler.overhead,
-            "tokens_per_word": ruler.per_word,
+            "template_tokens": sizing.overhead,
+            "tokens_per_word": sizing.per_word,
             "url": None if self.target.engine else self.endpoint.url,
             "proxied": bool(self.endpoint.proxy),
         }
-        self.found["request"] = dialect.body(Prompt(ask("…").messages, None, PROBE_TOKENS)) | {
-            "model": self.found["model"]
-        }
-        for key in {key for setting in self.scenario.sampling for key in setting} - self.target.extra_body.keys():
+        self.found["request"] = dialect.body(ask("…").messages, PROBE_TOKENS) | {"model": self.found["model"]}
+        for key in {key for setting in self.samplings for key in setting} - self.target.extra_body.keys():
             dialect.fields.pop(key, None)  # each point adds its own
-        return dialect, ruler
+        return dialect, sizing
 
     def _connect(self) -> None:
-        timeout_s = self.scenario.timeout
+        timeout_s = self.recipe.timeout_s
         self._http = HttpClient(self.endpoint, timeout_s)
         self._client: Client = InProcessClient(self.engine, timeout_s) if self.engine else self._http
 
-    async def _exchange(self, payload: Any, reply: Reply) -> Reply:
-        is_lookup = isinstance(payload, bytes) and b"completions" not in payload.partition(b"\r\n")[0]
-        self._http.timeout_s = min(self.scenario.timeout, LOOKUP_TIMEOUT_S) if is_lookup else self.scenario.timeout
-        lane = self._client.lane()
+    async def _exchange(self, payload: Any, reply: Response, is_probe: bool = False) -> Response:
+        self._http.timeout_s = self.recipe.timeout_s if is_probe else min(self.recipe.timeout_s, LOOKUP_TIMEOUT_S)
+        sender = self._client.sender()
         try:
-            await lane.exchange(payload, reply)
+            await sender.exchange(payload, reply)
         finally:
-            lane.close()
+            sender.close()
         if reply.connect_s is not None:
             self.found["round_trip_s"] = min(reply.connect_s, self.found.get("round_trip_s", reply.connect_s))
             self.found["tls_s"] = reply.tls_s
         return reply
 
     async def _json(self, route: str, body: dict[str, Any] | None = None) -> Any:
-        return (await self._exchange(self._http.encode(route, body), Reply(streamed=False))).json()
+        return (await self._exchange(self._http.encode(route, body), Response(streamed=False))).json()
 
     async def _model(self) -> str:
-        reply = await self._exchange(self._http.encode("models", None), Reply(streamed=False))
+        reply = await self._exchange(self._http.encode("models", None), Response(streamed=False))
         if reply.http_status == 404 and (other := self._other_base()):
             typed = self.endpoint.url
             self._rebase(other)
-            reply = await self._exchange(self._http.encode("models", None), Reply(streamed=False))
+            reply = await self._exchange(self._http.encode("models", None), Response(streamed=False))
             if reply.http_status != 200:
                 self._rebase(typed)
         if reply.failure and reply.failure[0] in ("connect_error", "malformed"):
@@ -160,12 +162,12 @@ class Preflight:
     def _refuse_if_final(self, http_status: int | None, status: str, error: str | None) -> None:
         if http_status in (401, 403):
             name = self.target.api_key_env
-            mend = (
+            fix = (
                 f"the key in {name} was refused. Check it"
                 if name
                 else "it wants a key. Name its variable with api_key_env (--api-key-env)"
             )
-            raise Unavailable(f"HTTP {http_status}: {mend}")
+            raise Unavailable(f"HTTP {http_status}: {fix}")
         if status in ("connect_error", "redirect"):
             raise Unavailable(self.endpoint.without_key(error))
 
@@ -174,11 +176,11 @@ class Preflight:
         for _ in range(_TRIES):
             if self.recorder.halted.is_set():
                 raise Unavailable("the budget ran out" if self.recorder.why == "budget" else "the disk is full")
-            row, reply = self.new_row(), Reply(dialect.stream)
+            row, reply = self.new_row(), Response(dialect.module, dialect.stream)
             row.output_tokens_asked = PROBE_TOKENS
             self.recorder.sent(structs.replace(row))
-            body = dialect.body(Prompt(ask(text).messages, None, PROBE_TOKENS))
-            await self._exchange(self._client.encode(dialect.route, body), reply)
+            body = dialect.body(ask(text).messages, PROBE_TOKENS)
+            await self._exchange(self._client.encode(dialect.module.ROUTE, body), reply, is_probe=True)
             reply.record(row)
             row.sent_s, row.served_by, row.response_id = reply.sent - self.origin, None, None
             self.endpoint.clear_key(row)
@@ -204,12 +206,12 @@ class Preflight:
                 row = first
         while _is_refusal(row) and row.http_status != 404:
             left = [key for key in optional if key in dialect.fields]
-            can_swap = dialect.length_field == "max_tokens"
+            last_field = dialect.module.LENGTH_FIELDS[-1]
             if named := [key for key in left if re.search(rf"\b{re.escape(key)}\b", row.error or "")]:
                 self.dropped.append(named[0])
                 del dialect.fields[named[0]]
-            elif can_swap and (not left or "max_tokens" in (row.error or "")):
-                dialect.length_field = "max_completion_tokens"
+            elif dialect.length_field != last_field and (not left or dialect.length_field in (row.error or "")):
+                dialect.length_field = last_field
             elif left:
                 suspects = {key: dialect.fields.pop(key) for key in left}
             else:
@@ -254,23 +256,23 @@ class Preflight:
                 return row.input_tokens
         return None
 
-    async def _ruler(self, dialect: Dialect, longest_input: int) -> Ruler:
-        ruler = Ruler(list(synthetic.WORDS))
+    async def _sizing(self, dialect: Dialect, longest_input: int) -> PromptSizing:
+        sizing = PromptSizing(list(synthetic.WORDS))
         if not longest_input:
-            return ruler
+            return sizing
         self.found["input_counted_by"], count = await self._counter(dialect)
         if count:
-            await _keep_single_tokens(ruler, count)
-        words = secrets.SystemRandom().sample(ruler.words, len(ruler.words))
+            await _keep_single_tokens(sizing, count)
+        words = secrets.SystemRandom().sample(sizing.words, len(sizing.words))
         few, many = words[:8], words[8 : max(longest_input // 2, 24)]
         short = await self._input_tokens(dialect, " ".join(few))
         if short is None:
             self.found["input_counted_by"] = None
-            return ruler
+            return sizing
         if not count and (long := await self._input_tokens(dialect, " ".join(many))):
-            ruler.per_word = max(1.0, (long - short) / (len(many) - len(few)))
-        ruler.overhead = max(0.0, short - len(few) * ruler.per_word)
-        return ruler
+            sizing.per_word = max(1.0, (long - short) / (len(many) - len(few)))
+        sizing.overhead = max(0.0, short - len(few) * sizing.per_word)
+        return sizing
 
 
 def _is_refusal(row: Request) -> bool:
@@ -285,18 +287,18 @@ def _is_refusal(row: Request) -> bool:
     )
 
 
-async def _keep_single_tokens(ruler: Ruler, count: Counter) -> None:
+async def _keep_single_tokens(sizing: PromptSizing, count: Counter) -> None:
     """Leaves out words that are several tokens here. If nearly all are, lengths can only be close."""
     base = await count("the") or 1
 
     async def added(text: str) -> int:
         return (await count(f"the {text}") or 0) - base
 
-    total = await added(" ".join(ruler.words))
-    if total != len(ruler.words):
-        single = [word for word in ruler.words if await added(word) == 1 and await count(word) == base]
+    total = await added(" ".join(sizing.words))
+    if total != len(sizing.words):
+        single = [word for word in sizing.words if await added(word) == 1 and await count(word) == base]
         if len(single) < 32:
-            ruler.per_word = max(1.0, total / len(ruler.words))
+            sizing.per_word = max(1.0, total / len(sizing.words))
             return
-        ruler.words = single
-    ruler.request_fits = await added(synthetic.REQUEST) == len(synthetic.REQUEST.split())
+        sizing.words = single
+    sizing.request_fits = await added(synthetic.REQUEST) == len(synthetic.REQUEST.split())

@@ -2,43 +2,31 @@
 
 import asyncio
 import json
-import math
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
 
-from bench_core import metrics
 from bench_core.record import folder
 from bench_core.record.journal import Journal
 from bench_core.record.schema import UNJUDGED, Request
 from bench_core.study.model import Budget
 from bench_core.study.targets import Target
+from bench_core.worker.spend import Spend, Tokens, billed
 
 # A point stops early once this share of the last so many requests has failed.
 FAILING_SHARE, FAILING_AMONG = 0.9, 20
-_REFUSED = ("connect_error", "http_error", "rate_limited", "redirect")
-
-
-def billed(
-    status: str, counted: tuple[int | None, int | None], asked: tuple[int | None, int | None]
-) -> tuple[int, int]:
-    """Input and output tokens of a request. One that broke off may have been billed in full."""
-    if status in _REFUSED:
-        return 0, 0
-    return counted[0] or asked[0] or 0, (counted[1] if status == "ok" else asked[1]) or 0
 
 
 class Recorder:
-    def __init__(self, part: Path, attempt: int, budget: Budget | None, tokens: int, cost: float) -> None:
+    def __init__(self, part: Path, attempt: int, budget: Budget | None, spend: Spend) -> None:
         self._part, self._budget = part, budget
         self._journals = [Journal(part / f"{kind}-{attempt:04}.jsonl") for kind in ("sent", "rows")]
         self._waiting: tuple[list[Request], list[Request]] = ([], [])
-        self.tokens, self.cost = tokens, cost
+        self._spend = spend
         self.halted = asyncio.Event()
         self.why: str | None = None  # budget, failing or disk
         self.disk_error: OSError | None = None
-        self.measured = 0
         self.patience_s = 0.0
         self.on_row: Callable[[Request], None] | None = None
         self._recent: deque[bool] = deque(maxlen=FAILING_AMONG)
@@ -46,7 +34,7 @@ class Recorder:
 
     def begin(self, target: Target) -> None:
         """A block or a preflight starts. A halt for failures is over; any other stays."""
-        self._target, self._charged_at, self.measured, self.on_row = target, perf_counter(), 0, None
+        self._target, self._charged_at, self.on_row = target, perf_counter(), None
         self._recent.clear()
         self._streak, self._in_flight, self._succeeded_at = 0, 0, perf_counter()
         if self.why == "failing":
@@ -71,7 +59,6 @@ class Recorder:
         self._write(1, row)
         self._in_flight -= 1
         if row.phase != "probe" and row.status not in UNJUDGED:
-            self.measured += row.phase == "measured"
             self._recent.append(row.status != "ok")
             self._streak = self._streak + 1 if row.error else 0
             if row.error and self._is_failing():
@@ -88,16 +75,14 @@ class Recorder:
             and perf_counter() - self._succeeded_at >= self.patience_s
         )
 
-    def _charge(self, input_tokens: int, output_tokens: int, next_request: tuple[int, int]) -> None:
+    def _charge(self, input_tokens: int, output_tokens: int, next_request: Tokens) -> None:
         """A request is charged when it is sent, so that many in flight cannot overrun the budget together."""
         if self._budget is None or self._target is None:
             return
-        now, target = perf_counter(), self._target
-        self.tokens += input_tokens + output_tokens
-        self.cost += metrics.cost(target, input_tokens, output_tokens, now - self._charged_at) or 0
+        now = perf_counter()
+        self._spend.add(self._target, (input_tokens, output_tokens), now - self._charged_at)
         self._charged_at = now
-        tokens, cost = self.tokens + sum(next_request), self.cost + (metrics.cost(target, *next_request, 0) or 0)
-        if tokens > (self._budget.tokens or math.inf) or cost > (self._budget.cost or math.inf):
+        if self._spend.would_pass(self._budget, self._target, next_request):
             self.halt("budget")
 
     def _write(self, journal: int, row: Request) -> None:

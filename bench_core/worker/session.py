@@ -16,7 +16,7 @@ from bench_core.study.targets import Target
 from bench_core.worker.endpoint import Dialect, Endpoint, endpoint_of
 from bench_core.worker.sensors import Gpus
 from bench_core.worker.telemetry import Subject
-from bench_core.workload.synthetic import Ruler
+from bench_core.workload.synthetic import PromptSizing
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Session:
     gpus: list[int] = field(default_factory=list)
     endpoint: Endpoint = field(init=False)
     dialect: Dialect = field(init=False)
-    ruler: Ruler = field(init=False)
+    sizing: PromptSizing = field(init=False)
 
     async def start(self, needs: Needs, model: str | None, part: Path) -> None:
         target, gpus = self.target, Gpus()

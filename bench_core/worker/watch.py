@@ -36,7 +36,7 @@ class Lag:
         return None
 
 
-class Lookout:
+class FirstTokenPoller:
     """Reads the sockets that await a first token out of turn.
 
     A busy loop visits a thousand sockets in some 20 ms. That is nothing in a latency, but a fifth of a short TTFT.
@@ -77,8 +77,8 @@ class Lookout:
 
 
 class Watch:
-    def __init__(self, lookout: Lookout | None = None) -> None:
-        self.lag, self._lookout = Lag(), lookout
+    def __init__(self, poller: FirstTokenPoller | None = None) -> None:
+        self.lag, self._poller = Lag(), poller
         self._cpu_s = self._wall_s = 0.0
 
     @contextmanager
@@ -86,8 +86,8 @@ class Watch:
         self._loop = asyncio.get_running_loop()
         cpu, began = process_time(), perf_counter()
         self.lag.last, self._timer = began, self._loop.call_later(TICK_S, self._tick)
-        if self._lookout:
-            self._lookout.lag.last = began
+        if self._poller:
+            self._poller.lag.last = began
         try:
             yield
         finally:
@@ -98,8 +98,8 @@ class Watch:
 
     def _tick(self) -> None:
         self.lag.attend(perf_counter())
-        if self._lookout:
-            self._lookout.look(perf_counter())
+        if self._poller:
+            self._poller.look(perf_counter())
         self._timer.cancel()
         self._timer = self._loop.call_later(TICK_S, self._tick)
 
@@ -107,6 +107,6 @@ class Watch:
         return Health(
             lag_p99_s=self.lag.exceeded_s(0.01),
             lag_max_s=self.lag.exceeded_s(0),
-            first_token_lag_p99_s=(self._lookout or self).lag.exceeded_s(0.01),
+            first_token_lag_p99_s=(self._poller or self).lag.exceeded_s(0.01),
             cpu_share=self._cpu_s / self._wall_s if self._wall_s > 0.5 else None,
         )

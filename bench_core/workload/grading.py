@@ -104,7 +104,7 @@ def _operands(node: ast.expr, operator: type) -> list[ast.expr]:
     return [node]
 
 
-_GRADERS: dict[str, Callable[[str, str], Grade]] = {
+GRADERS: dict[str, Callable[[str, str], Grade]] = {
     "text": grade_text,
     "routing": grade_routing,
     "json": grade_json,
@@ -114,7 +114,7 @@ _GRADERS: dict[str, Callable[[str, str], Grade]] = {
 
 
 def grade(grader: str, reply: str, expected: str) -> Grade:
-    return _GRADERS[grader](reply, expected) if len(reply) <= MAX_GRADED_CHARACTERS else (False, False)
+    return GRADERS[grader](reply, expected) if len(reply) <= MAX_GRADED_CHARACTERS else (False, False)
 
 
 def is_gradable(grader: str, expected: str) -> bool:

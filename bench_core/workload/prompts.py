@@ -1,53 +1,67 @@
-"""The prompts of one block: what request number N sends."""
+"""The script of one load in one block: the turns that conversation number N sends."""
 
 import math
 import random
+from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from bench_core.errors import BadInput
-from bench_core.record.schema import Point
-from bench_core.study.scenarios import Capacity, Quality, Reasoning, Scenario
+from bench_core.study.recipe import AnyLoad, Length, Load, Recipe, longest, typical
 from bench_core.workload import files, grading, tasks, traces
 from bench_core.workload.files import Item, Messages
-from bench_core.workload.synthetic import MIN_WORDS, Ruler, Writer
+from bench_core.workload.synthetic import MIN_WORDS, PromptSizing, Writer
 
-OWN_TASK = "own"
 GENERATED_ITEMS = 200
 WARMUP_FROM = 1 << 40  # warm-ups are numbered apart, so that their count changes no measured prompt
 _WARMUP_SHIFT = 1 << 23  # keeps a warm-up's prefix from a measured one's, also when only three words are spelt
+LOAD_SHIFT = (1 << 32) + (1 << 20)  # does the same for the loads of one recipe
 
 
 class Material(Struct):
-    """What a scenario reads or generates before anything is sent."""
+    """What a load reads or generates before anything is sent."""
 
     items: list[Item] = []
     trace: list[traces.Arrival] = []
     grader: str | None = None
 
 
-def material(scenario: Scenario, task: str | None, seed: int) -> Material:
-    path = getattr(scenario, "prompts", None)
-    if isinstance(scenario, Quality) and path:
-        names = (scenario.answer_column,) if scenario.answer_column else files.ANSWER_COLUMNS
-        items = _read_items(path, scenario.prompt_column, names, path.exists() and path.stat().st_mtime_ns)
+class Materials:
+    """Those of one scenario, each made once."""
+
+    def __init__(self, paths: Mapping[str, Path], seed: int) -> None:
+        self._paths, self._seed = paths, seed
+        self._made: dict[str, Material] = {}
+
+    def of(self, recipe: Recipe, load: Load) -> Material:
+        if load.text not in self._made:
+            self._made[load.text] = self._make(recipe, load.text)
+        return self._made[load.text]
+
+    def context_needed(self, recipe: Recipe, generous: bool) -> int:
+        return max(context_needed(load, self.of(recipe, load), generous) for load in recipe.loads.values())
+
+    def _make(self, recipe: Recipe, text: str) -> Material:
+        if text == "synthetic":
+            return Material()
+        if text == "trace":
+            return Material(trace=traces.read_trace(self._paths[text]))
+        if text != "prompts":
+            return Material(tasks.generate(text, recipe.items or GENERATED_ITEMS, self._seed), grader=recipe.grader)
+        path = self._paths[text]
+        changed = path.exists() and path.stat().st_mtime_ns
+        if not recipe.grader:
+            items = _read_items(path, recipe.prompt_column, (), changed)
+            return Material(random.Random(self._seed).sample(items, len(items)))
+        answers = (recipe.answer_column,) if recipe.answer_column else files.ANSWER_COLUMNS
+        items = _read_items(path, recipe.prompt_column, answers, changed)
         for number, item in enumerate(items, 1):
-            if not grading.is_gradable(scenario.grader, item.expected or ""):
-                raise BadInput(f"{path.name}: the expected answer of item {number} is not valid {scenario.grader}.")
-        return Material(items[: scenario.items], grader=scenario.grader)
-    if isinstance(scenario, Quality):
-        return Material(tasks.generate(str(task), scenario.items or GENERATED_ITEMS, seed), grader=task)
-    if path:
-        column = getattr(scenario, "prompt_column", None)
-        items = _read_items(path, column, (), path.exists() and path.stat().st_mtime_ns)
-        return Material(random.Random(seed).sample(items, len(items)))
-    if isinstance(scenario, Reasoning):
-        return Material(tasks.generate("puzzle", GENERATED_ITEMS, seed))
-    if isinstance(scenario, Capacity) and scenario.trace:
-        return Material(trace=traces.read_trace(scenario.trace))
-    return Material()
+            if not grading.is_gradable(recipe.grader, item.expected or ""):
+                raise BadInput(f"{path.name}: the expected answer of item {number} is not valid {recipe.grader}.")
+        return Material(items[: recipe.items], grader=recipe.grader)
 
 
 @lru_cache(maxsize=4)
@@ -55,41 +69,39 @@ def _read_items(path: Any, column: str | None, answers: tuple[str, ...], changed
     return files.read_items(path, column, answers)
 
 
-def context_needed(point: Point, source: Material, generous: bool) -> int:
-    """Tokens of the point's longest request. A user's text is not counted yet, so it is bounded from one side."""
+def context_needed(load: Load, source: Material, generous: bool) -> int:
+    """Tokens of the load's longest request. A user's text is not counted yet, so it is bounded from one side."""
     if source.trace:
         return max(arrival.input_tokens + arrival.output_tokens for arrival in source.trace)
-    output = _longest(point.output_tokens, point.output_spread) + (point.shared_tokens or 0) * bool(source.items)
     if source.items:
         sizes = (len(item.text.encode()) // 2 + 128 if generous else len(item.text.split()) for item in source.items)
-        return max(sizes) + output
-    return _longest(point.input_tokens, point.input_spread) + output
+        return max(sizes) + (load.shared_tokens or 0) + longest(load.output_tokens)
+    return longest(load.input_tokens) + longest(load.output_tokens)
 
 
-def _longest(tokens: int | None, spread: dict[str, Any] | None) -> int:
-    return spread["max"] if spread else tokens or 0
-
-
-def too_short(point: Point, ruler: Ruler) -> str | None:
-    """Why this target's chat template leaves no room for the point's prompts, if it does not."""
-    if point.input_tokens is None or ruler.words_for(point.input_tokens) - (point.shared_tokens or 0) >= MIN_WORDS:
+def too_short(load: Load, sizing: PromptSizing) -> str | None:
+    """Why this target's chat template leaves no room for the load's prompts, if it does not."""
+    tokens, shared = typical(load.input_tokens), load.shared_tokens or 0
+    if tokens is None or sizing.words_for(tokens) - shared >= MIN_WORDS:
         return None
-    least = ruler.shortest + (point.shared_tokens or 0)
-    return f"the chat template takes {ruler.overhead:.0f} tokens here; raise input_tokens to {least} or more"
+    least = sizing.shortest + shared
+    return f"the chat template takes {sizing.overhead:.0f} tokens here; raise input_tokens to {least} or more"
 
 
 class Workload(Struct, kw_only=True):
-    """All that a worker needs to make a block's prompts."""
+    """All that a worker needs to make the script of one load."""
 
     seed: int
     nonce: int
-    point: Point
-    ruler: Ruler
+    load: AnyLoad
+    sizing: PromptSizing
     material: Material
     prefixed: bool  # whether a user's prompt gets a unique prefix
 
 
-class Prompt(Struct):
+class Turn(Struct):
+    """What one request adds to its conversation."""
+
     messages: Messages
     input_tokens: int | None
     output_tokens: int
@@ -97,43 +109,46 @@ class Prompt(Struct):
     expected: str | None = None
 
 
-class Prompts:
+class Script:
     def __init__(self, workload: Workload) -> None:
         self._work = workload
-        longest = context_needed(workload.point, workload.material, generous=False)
-        self._writer = Writer(workload.seed, workload.ruler, longest)
+        needed = context_needed(workload.load, workload.material, generous=False)
+        self._writer = Writer(workload.seed, workload.sizing, needed)
 
-    def __getitem__(self, index: int) -> Prompt:
-        work, point, source = self._work, self._work.point, self._work.material
+    def __getitem__(self, index: int) -> list[Turn]:
+        return [self._only_turn(index)]
+
+    def _only_turn(self, index: int) -> Turn:
+        work, load, source = self._work, self._work.load, self._work.material
         is_warmup = index >= WARMUP_FROM
         number = work.nonce + (index - WARMUP_FROM + _WARMUP_SHIFT if is_warmup else index)
         if source.trace:
             arrival = source.trace[0 if is_warmup else index]
-            tokens = max(arrival.input_tokens, work.ruler.shortest)
-            text = self._replayed([] if is_warmup else arrival.shared, number, index, work.ruler.words_for(tokens))
-            return Prompt(files.ask(text).messages, tokens, arrival.output_tokens)
-        output = self._length(point.output_tokens, point.output_spread, index, "output")
-        shared = point.shared_tokens or 0
+            tokens = max(arrival.input_tokens, work.sizing.shortest)
+            text = self._replayed([] if is_warmup else arrival.shared, number, index, work.sizing.words_for(tokens))
+            return Turn(files.ask(text).messages, tokens, arrival.output_tokens)
+        output = self._length(load.output_tokens, index, "output")
+        shared = load.shared_tokens or 0
         opening = f"{self._writer.passage(work.nonce - 1, 0, shared)} " if shared else ""
         if source.items:
             at = (WARMUP_FROM - 1 - index if is_warmup else index) % len(source.items)  # warm-ups take the last ones
             first, *rest = source.items[at].messages
             if work.prefixed:
                 first = first | {"content": f"{opening}{self._writer.prefix(number)}\n{first['content']}"}
-            return Prompt([first, *rest], None, output, at, source.items[at].expected)
-        tokens = max(self._length(point.input_tokens, point.input_spread, index, "input"), work.ruler.shortest)
-        text = opening + self._writer.passage(number, index, work.ruler.words_for(tokens) - shared, asks=True)
-        return Prompt([{"role": "user", "content": text}], tokens, output)
+            return Turn([first, *rest], None, output, at, source.items[at].expected)
+        tokens = max(self._length(load.input_tokens, index, "input"), work.sizing.shortest)
+        text = opening + self._writer.passage(number, index, work.sizing.words_for(tokens) - shared, asks=True)
+        return Turn([{"role": "user", "content": text}], tokens, output)
 
-    def _length(self, fixed: int | None, spread: dict[str, Any] | None, index: int, side: str) -> int:
-        if spread is None:
-            return fixed or 0
+    def _length(self, length: Length | None, index: int, side: str) -> int:
+        if not isinstance(length, dict):
+            return length or 0
         rng = random.Random(f"{self._work.seed}/{side}/{index}")
-        if spread["mean"] is None:
-            return rng.randint(spread["min"], spread["max"])
-        variance = math.log1p((spread["stddev"] / spread["mean"]) ** 2)
-        drawn = rng.lognormvariate(math.log(spread["mean"]) - variance / 2, math.sqrt(variance))
-        return min(max(round(drawn), spread["min"]), spread["max"])
+        if length["mean"] is None:
+            return rng.randint(length["min"], length["max"])
+        variance = math.log1p((length["stddev"] / length["mean"]) ** 2)
+        drawn = rng.lognormvariate(math.log(length["mean"]) - variance / 2, math.sqrt(variance))
+        return int(min(max(round(drawn), length["min"]), length["max"]))
 
     def _replayed(self, shared: list[int], number: int, index: int, words: int) -> str:
         """Equal ids give equal blocks of text, within this attempt only."""

@@ -30,7 +30,7 @@ MIN_WORDS = 3  # fewer cannot keep prompts apart
 _POOL_WORDS = 20_000
 
 
-class Ruler(Struct):
+class PromptSizing(Struct):
     """How one target counts a prompt: `overhead` + `per_word` × words, the chat template included."""
 
     words: list[str] = []
@@ -55,13 +55,13 @@ def _pool(seed: int, words: tuple[str, ...], size: int) -> tuple[str, list[int]]
 class Writer:
     """Cuts prompts from one seeded text, so that making one costs a copy and no more."""
 
-    def __init__(self, seed: int, ruler: Ruler, longest: int) -> None:
-        self._ruler = ruler
-        self._text, self._starts = _pool(seed, tuple(ruler.words), _POOL_WORDS + longest)
+    def __init__(self, seed: int, sizing: PromptSizing, longest: int) -> None:
+        self._sizing = sizing
+        self._text, self._starts = _pool(seed, tuple(sizing.words), _POOL_WORDS + longest)
 
     def prefix(self, number: int, count: int = PREFIX_WORDS) -> str:
         """Spells a number in words, lowest digit first, so that neighbours differ from their first token on."""
-        words, spelt = self._ruler.words, []
+        words, spelt = self._sizing.words, []
         for _ in range(count):
             number, digit = divmod(number, len(words))
             spelt.append(words[digit])
@@ -70,7 +70,7 @@ class Writer:
     def passage(self, number: int, index: int, count: int, asks: bool = False) -> str:
         """`count` words: the prefix for `number`, the body for `index`, and the request if it `asks`."""
         ending = REQUEST.count(" ") + 1
-        ending *= asks and self._ruler.request_fits and count >= 3 * ending
+        ending *= asks and self._sizing.request_fits and count >= 3 * ending
         start = index * 7919 % _POOL_WORDS
         length = max(count - PREFIX_WORDS - ending, 0)
         body = self._text[self._starts[start] : self._starts[start + length]]

@@ -82,7 +82,7 @@ def _column(table: tabular.Rows, names: tuple[str, ...]) -> int:
 
 
 def _tokens(cell: Any) -> int:
-    figure = numbers.read_figure(cell, None, whole=True)
+    figure = numbers.read_number(cell, None, whole=True)
     if (
         figure is None
         or not figure.value.is_integer()
@@ -107,7 +107,7 @@ def _moment(cell: Any, mark: str | None, scale: float) -> float:
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     if re.search(r"\d[:/-]\d", text):
         raise ValueError(f"the time '{text}' is ambiguous. Write it as 2024-05-31 18:15:46.68, or as seconds")
-    figure = numbers.read_figure(cell, mark, whole=scale < 1)
+    figure = numbers.read_number(cell, mark, whole=scale < 1)
     if figure is None or figure.unit not in ("", "s", "ms"):
         raise ValueError(f"'{text}' is not a time in seconds, or a date and time")
     seconds = figure.value * {"": scale, "s": 1.0, "ms": 0.001}[figure.unit]

@@ -1,31 +1,34 @@
-"""The findings. Each says what was seen, the likely cause and the remedy."""
+"""The checks, and the verdict that their findings give."""
+
+from collections.abc import Iterable
 
 from bench_core.analysis.checks import failures, replies, targets, timing
+from bench_core.analysis.checks.check import Check
 from bench_core.analysis.evidence import Evidence
-from bench_core.analysis.speed import Figures
+from bench_core.analysis.summary import Finding, Summary
 
-_CHECKS = [
-    failures.completeness,
-    failures.errors,
-    replies.lengths,
-    replies.cache,
-    timing.client,
-    timing.load,
-    timing.drift,
-    replies.tokens,
-    targets.target,
-]
+CHECKS = {
+    item.code: item
+    for module in (failures, replies, timing, targets)
+    for item in vars(module).values()
+    if isinstance(item, Check)
+}
 
 
-def judge(item: Evidence, figures: Figures) -> Figures:
-    if item.measured.empty and not any(block.status.endswith("_lost") for block in item.blocks):
-        found = [failures.why_empty(item)]
+def verdict_of(findings: Iterable[Finding]) -> str:
+    worst = {"skipped" if found.code == "skipped" else found.severity for found in findings}
+    verdicts = {"skipped": "skipped", "invalid": "invalid", "caveat": "caveats"}
+    return next((verdict for severity, verdict in verdicts.items() if severity in worst), "valid")
+
+
+def judged(item: Evidence, point: Summary) -> Summary:
+    for check in CHECKS.values():
+        if (item.was_measured or not check.needs_rows) and (seen := check.test(item, point)):
+            point.findings.append(Finding(check.code, *seen))
+    point.verdict = verdict_of(point.findings)
+    if point.verdict == "skipped":
+        point.because = point.findings[0].message
     else:
-        found = [finding for check in _CHECKS for finding in check(item, figures)]
-    found += targets.origin(item, figures)
-    severities = {severity for _, severity, _ in found}
-    verdict = "invalid" if "invalid" in severities else "caveats" if "caveat" in severities else "valid"
-    return {
-        "verdict": "skipped" if found and found[0][0] == "skipped" else verdict,
-        "findings": [{"code": code, "severity": severity, "message": message} for code, severity, message in found],
-    }
+        worst = "invalid" if point.verdict == "invalid" else "caveat"
+        point.because = ", ".join(found.code for found in point.findings if found.severity == worst) or None
+    return point

@@ -1,9 +1,9 @@
 """Was the whole point measured, and did its requests succeed?"""
 
-from bench_core.analysis.checks.finding import Finding, Findings, severity_if
+from bench_core.analysis.checks.check import Seen, check, severity_if
 from bench_core.analysis.evidence import Evidence
-from bench_core.analysis.speed import Figures
-from bench_core.study.scenarios import Capacity
+from bench_core.analysis.summary import Summary
+from bench_core.record.schema import UNJUDGED
 
 _CUT_SHORT = (
     "The server cut streams short. llama-cpp-python's server does so whenever another request waits: start it with "
@@ -18,73 +18,107 @@ _REMEDIES = {
 }
 
 
-def completeness(item: Evidence, figures: Figures) -> Findings:
-    statuses = {block.status for block in item.blocks}
-    lost = int((item.rows.status == "lost").sum())
-    if "worker_lost" in statuses:
-        yield (
-            "worker_lost",
-            "invalid",
-            f"A worker died with {lost} requests in flight, so the load was not the planned one. Measure again with "
-            "`run --resume`.",
-        )
-    elif "engine_lost" in statuses:
-        yield (
-            "engine_lost",
-            "invalid",
-            "The server died during this point, often for lack of memory. Read its log, then `run --resume`.",
-        )
-    elif statuses & {"failing", "outage"}:
-        overloaded = isinstance(item.scenario, Capacity)
-        yield (
-            "stopped_early",
-            "note" if overloaded else "invalid",
-            f"Nearly every request failed, so the point was stopped after {len(item.measured)} measured ones. See "
-            "`errors`.",
-        )
-    elif statuses != {"complete"} or len(item.blocks) < item.point.blocks:
-        planned = f" of {item.point.requests * item.point.blocks}" if item.point.requests else ""
-        yield (
-            "incomplete",
-            "caveat",
-            f"Only {len(item.measured)}{planned} requests were measured: {item.stopped or 'the run is not over'}. "
-            "`run --resume` measures the rest.",
-        )
-    if item.superseded:
-        yield (
-            "measured_again",
-            "note",
-            f"An unfinished attempt left {item.superseded} rows. They are kept, labelled superseded, and not joined "
-            "to these.",
-        )
+def _ending(item: Evidence) -> str:
+    """The gravest way in which any of the point's blocks ended."""
+    statuses = {"failing" if block.status == "outage" else block.status for block in item.blocks}
+    is_whole = statuses == {"complete"} and len(item.blocks) >= item.point.blocks
+    grave = (status for status in ("worker_lost", "engine_lost", "failing") if status in statuses)
+    return next(grave, "complete" if is_whole else "incomplete")
 
 
-def errors(item: Evidence, figures: Figures) -> Findings:
-    if failures := figures["failures"]:
-        share, commonest = figures["requests_failed"] / len(item.measured), max(failures, key=failures.get)
-        kinds = ", ".join(
-            f"{count} {status.replace('rate_limited', 'rate_limited (429)')}" for status, count in failures.items()
-        )
-        text = item.measured.error[item.measured.status == commonest].iloc[0]
-        on_purpose = isinstance(item.scenario, Capacity) and len(item.ok)
-        remedy = _REMEDIES.get(commonest, "See the `error` column of requests.parquet, and the server's log.")
-        yield (
-            "errors",
-            severity_if((share > item.study.thresholds.errors_invalid and not on_purpose) or not len(item.ok)),
-            f"{share:.1%} of requests failed ({kinds}), for example: “{text}”. They are left out of the times. "
-            f"{remedy}",
-        )
+@check("the point was not measured", needs_rows=False)
+def skipped(item: Evidence, point: Summary) -> Seen:
+    if item.was_measured or _ending(item) == "failing":
+        return None
+    reason = item.start and (item.start.skipped or item.start.points_skipped.get(point.id))
+    return "note", f"Not measured: {reason or item.stopped or 'the run has not reached it yet'}."
 
 
-def why_empty(item: Evidence) -> Finding:
+@check("a measuring process died")
+def worker_lost(item: Evidence, point: Summary) -> Seen:
+    if _ending(item) != "worker_lost":
+        return None
+    return "invalid", (
+        f"A worker died with {(item.rows.status == 'lost').sum()} requests in flight, so the load was not the planned "
+        "one. Measure again with `run --resume`."
+    )
+
+
+@check("the server died")
+def engine_lost(item: Evidence, point: Summary) -> Seen:
+    if _ending(item) != "engine_lost":
+        return None
+    return "invalid", "The server died during this point, often for lack of memory. Read its log, then `run --resume`."
+
+
+@check("failures cut the measurement short")
+def stopped_early(item: Evidence, point: Summary) -> Seen:
+    if _ending(item) != "failing":
+        return None
+    return "note" if item.recipe.overloads else "invalid", (
+        f"Nearly every request failed, so the point was stopped after {len(item.measured)} measured ones. See `errors`."
+    )
+
+
+@check("part of the measurement is missing")
+def incomplete(item: Evidence, point: Summary) -> Seen:
+    if _ending(item) != "incomplete":
+        return None
+    planned = f" of {item.point.requests * item.point.blocks}" if item.point.requests else ""
+    return "caveat", (
+        f"Only {len(item.measured)}{planned} requests were measured: {item.stopped or 'the run is not over'}. "
+        "`run --resume` measures the rest."
+    )
+
+
+@check("an unfinished attempt was measured again")
+def measured_again(item: Evidence, point: Summary) -> Seen:
+    if not item.superseded:
+        return None
+    return "note", (
+        f"An unfinished attempt left {item.superseded} rows. They are kept, labelled superseded, and not joined to "
+        "these."
+    )
+
+
+@check("some requests failed", needs_rows=False)
+def errors(item: Evidence, point: Summary) -> Seen:
+    if not item.was_measured:
+        return _failed_warm_up(item)
+    if not point.failures:
+        return None
+    share, commonest = point.requests_failed / len(item.measured), max(point.failures, key=point.failures.__getitem__)
+    kinds = ", ".join(
+        f"{count} {status.replace('rate_limited', 'rate_limited (429)')}" for status, count in point.failures.items()
+    )
+    text = item.measured.error[item.measured.status == commonest].iloc[0]
+    remedy = _REMEDIES.get(commonest, "See the `error` column of requests.parquet, and the server's log.")
+    too_many = share > item.thresholds.errors_invalid and not item.recipe.overloads
+    return severity_if(too_many or not point.requests_ok), (
+        f"{share:.1%} of requests failed ({kinds}), for example: “{text}”. They are left out of the times. {remedy}"
+    )
+
+
+def _failed_warm_up(item: Evidence) -> Seen:
+    if _ending(item) != "failing":
+        return None
     failed = item.rows[item.rows.status != "ok"]
-    if any(block.status in ("failing", "outage") for block in item.blocks):
-        remedy = _REMEDIES.get(failed.status.iloc[0], "See the server's log.")
-        return (
-            "errors",
-            "invalid",
-            f"{len(failed)} warm-up requests failed ({failed.status.iloc[0]}), for example: “{failed.error.iloc[0]}”. "
-            f"The point was stopped early. {remedy}",
-        )
-    reason = item.start and (item.start.skipped or item.start.points_skipped.get(item.point.id))
-    return "skipped", "note", f"Not measured: {reason or item.stopped or 'the run has not reached it yet'}."
+    if failed.empty:
+        return "invalid", "The point was stopped before its first measured request. See the server's log."
+    first = failed.iloc[0]
+    return "invalid", (
+        f"{len(failed)} warm-up requests failed ({first.status}), for example: “{first.error}”. The point was stopped "
+        f"early. {_REMEDIES.get(first.status, 'See the log of the server.')}"
+    )
+
+
+@check("a load that ran beside the measured one failed")
+def other_load(item: Evidence, point: Summary) -> Seen:
+    rows = item.other_rows[(item.other_rows.phase == "measured") & ~item.other_rows.status.isin(UNJUDGED)]
+    failed = rows[rows.status != "ok"]
+    if failed.empty:
+        return None
+    return severity_if(len(failed) / len(rows) > item.thresholds.errors_invalid), (
+        f"{len(failed)} of {len(rows)} requests of the load '{failed.load.iloc[0]}' failed, for example: "
+        f"“{failed.error.iloc[0]}”. So the server was not loaded as planned."
+    )

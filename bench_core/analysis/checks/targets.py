@@ -1,74 +1,85 @@
 """Was the target set up as planned, and where do its figures come from?"""
 
-from bench_core.analysis.checks.finding import Findings
+from bench_core.analysis.checks.check import Seen, check
 from bench_core.analysis.evidence import Evidence
-from bench_core.analysis.speed import Figures
+from bench_core.analysis.summary import Summary
 
 _BUILD_FEATURES = {"avx2": "AVX2", "asimddp": "DOTPROD"}
 
 
-def target(item: Evidence, figures: Figures) -> Findings:
-    engine, found = item.engine, item.preflight
-    offered = item.manifest.provenance.get("cpu", {}).get("features", [])
-    built = engine.get("cpu_features")
-    unused = [
-        name for flag, name in _BUILD_FEATURES.items() if flag in offered and built is not None and name not in built
-    ]
+@check("the engine did not make full use of the hardware")
+def engine_untuned(item: Evidence, point: Summary) -> Seen:
+    engine, offered = item.engine, item.manifest.provenance.get("cpu", {}).get("features", [])
     if engine.get("gpu_unused"):
-        yield (
-            "engine_untuned",
-            "caveat",
-            "The engine leaves this machine's GPU unused. Use a build for that GPU (`binary`), and check `gpu_layers`.",
+        return "caveat", (
+            "The engine leaves this machine's GPU unused. Use a build for that GPU (`binary`), and check `gpu_layers`."
         )
-    elif unused and not engine.get("gpu_names"):
-        yield (
-            "engine_untuned",
-            "caveat",
-            f"The engine was built without this CPU's {unused[0]}. It is slower than it need be, and may rank "
-            "quantizations otherwise. Build llama.cpp here, and set `binary`.",
-        )
-    if engine.get("lacking"):
-        yield (
-            "setting_lacking",
-            "note",
-            f"This build has no {', '.join(engine['lacking'])}, so its own default applied.",
-        )
-    if dropped := sorted(set(found.get("dropped", [])) & item.point.sampling.keys()):
-        yield (
-            "setting_dropped",
-            "caveat",
-            f"The target refused {', '.join(dropped)}, so its own default applied. Set the other targets to match.",
-        )
-    if len(figures["served_by"]) > 1:
-        yield (
-            "mixed_backends",
-            "caveat",
-            f"Replies came from {' and '.join(figures['served_by'])}. The gateway routes as it likes; pin a provider "
-            "in `extra_body`.",
-        )
-    stated = str(figures["facts"].get("speculative")).lower() not in ("none", "false", "no", "off")
-    if (stated or figures.get("speculative_acceptance")) and item.point.input_tokens:
-        yield (
-            "synthetic_speculation",
-            "caveat",
-            "Speculative decoding gains or loses with the text, and this text is synthetic. Compare on your own "
-            "`prompts`.",
-        )
+    built = engine.get("cpu_features")
+    if built is None or engine.get("gpu_names"):
+        return None
+    unused = [name for flag, name in _BUILD_FEATURES.items() if flag in offered and name not in built]
+    if not unused:
+        return None
+    return "caveat", (
+        f"The engine was built without this CPU's {unused[0]}. It is slower than it need be, and may rank "
+        "quantizations otherwise. Build llama.cpp here, and set `binary`."
+    )
 
 
-def origin(item: Evidence, figures: Figures) -> Findings:
-    if item.target.engine == "reference" or item.preflight.get("simulated"):
-        yield "simulated", "note", "Simulated: this is the reference server, which runs no model."
-    if item.target.engine == "llama-cpp-python":
-        yield (
-            "engine_level",
-            "note",
-            "Engine-level: timed in process, with no HTTP. Not comparable with a server's figures.",
-        )
-    if item.manifest.origin != "benchbook":
-        yield (
-            "imported",
-            "note",
-            f"Measured by {item.manifest.origin}, and recomputed by benchbook's definitions. Its client error is not "
-            "known.",
-        )
+@check("the build lacks a flag")
+def setting_lacking(item: Evidence, point: Summary) -> Seen:
+    if not item.engine.get("lacking"):
+        return None
+    return "note", f"This build has no {', '.join(item.engine['lacking'])}, so its own default applied."
+
+
+@check("the server refused a sampling setting")
+def setting_dropped(item: Evidence, point: Summary) -> Seen:
+    if not item.dropped:
+        return None
+    return "caveat", (
+        f"The target refused {', '.join(item.dropped)}, so its own default applied. Set the other targets to match."
+    )
+
+
+@check("several models or providers answered")
+def mixed_backends(item: Evidence, point: Summary) -> Seen:
+    if len(point.served_by) < 2:
+        return None
+    return "caveat", (
+        f"Replies came from {' and '.join(point.served_by)}. The gateway routes as it likes; pin a provider in "
+        "`extra_body`."
+    )
+
+
+@check("speculative decoding ran on synthetic text")
+def synthetic_speculation(item: Evidence, point: Summary) -> Seen:
+    stated = str(point.facts.get("speculative")).lower() not in ("none", "false", "no", "off")
+    if not ((stated or point.speculative_acceptance) and point.input_tokens):
+        return None
+    return "caveat", (
+        "Speculative decoding gains or loses with the text, and this text is synthetic. Compare on your own `prompts`."
+    )
+
+
+@check("the figures are simulated", needs_rows=False)
+def simulated(item: Evidence, point: Summary) -> Seen:
+    if item.target.engine != "reference" and not item.preflight.get("simulated"):
+        return None
+    return "note", "Simulated: this is the reference server, which runs no model."
+
+
+@check("timed in process", needs_rows=False)
+def engine_level(item: Evidence, point: Summary) -> Seen:
+    if item.target.engine != "llama-cpp-python":
+        return None
+    return "note", "Engine-level: timed in process, with no HTTP. Not comparable with a server's figures."
+
+
+@check("measured by another tool", needs_rows=False)
+def imported(item: Evidence, point: Summary) -> Seen:
+    if not item.is_imported:
+        return None
+    return "note", (
+        f"Measured by {item.manifest.origin}, and recomputed by benchbook's definitions. Its client error is not known."
+    )

@@ -1,126 +1,138 @@
 """Did the client keep up, was the load the planned one, and did the speed hold?"""
 
 from bench_core import metrics
-from bench_core.analysis.checks.finding import Findings, severity_if
+from bench_core.analysis.checks.check import Seen, check, severity_if
 from bench_core.analysis.evidence import Evidence
-from bench_core.analysis.speed import Figures
+from bench_core.analysis.summary import Summary
 
 
-def client(item: Evidence, figures: Figures) -> Findings:
-    limits, cpu = item.study.thresholds, figures["client_cpu_share"] or 0
-    pairs = [
-        (figures["client_first_token_lag_p99_s"], figures["ttft_p50_s"]),
-        (figures["client_lag_p99_s"], figures["latency_p50_s"]),
-    ]
-    late = [(lag / time, lag) for lag, time in pairs if time and (lag or 0) > limits.client_lag]
-    share, lag = max(late, default=(0, figures["client_lag_p99_s"] or 0))
-    if share > limits.client_lag_share or cpu > limits.client_cpu:
-        yield (
-            "client_limited",
-            severity_if(share > limits.client_lag_invalid),
-            f"The worker ran up to {lag * 1e3:.1f} ms late (p99) and used {cpu:.0%} of a core, so times may be too "
-            "long and throughput too low. Free this machine, or raise `workers`.",
-        )
-    if (figures.get("send_delay_p99_s") or 0) > limits.client_lag:
-        cause = (
-            "`max_in_flight` held them back"
-            if getattr(item.scenario, "max_in_flight", None)
-            else "The client was busy or connecting; free this machine, or raise `workers`"
-        )
-        yield (
-            "late_sends",
-            "caveat",
-            f"Requests left up to {figures['send_delay_p99_s'] * 1e3:,.1f} ms after their time (p99), which is "
-            f"counted against the limits. {cause}.",
-        )
-
-
-def load(item: Evidence, figures: Figures) -> Findings:
-    point, limits, slots = item.point, item.study.thresholds, item.preflight.get("slots")
-    planned, unit = (
-        (figures.get("offered_rps"), "requests/s") if point.load == "open" else (point.concurrency, "streams")
+@check("the measuring client could not keep up")
+def client_limited(item: Evidence, point: Summary) -> Seen:
+    limits, cpu = item.thresholds, point.client_cpu_share or 0
+    pairs = [(point.client_first_token_lag_p99_s, point.ttft_p50_s), (point.client_lag_p99_s, point.latency_p50_s)]
+    late = [(lag / time, lag) for lag, time in pairs if time and lag and lag > limits.client_lag]
+    share, lag = max(late, default=(0, point.client_lag_p99_s or 0))
+    if share <= limits.client_lag_share and cpu <= limits.client_cpu:
+        return None
+    return severity_if(share > limits.client_lag_invalid), (
+        f"The worker ran up to {lag * 1e3:.1f} ms late (p99) and used {cpu:.0%} of a core, so times may be too long "
+        "and throughput too low. Free this machine, or raise `workers`."
     )
-    achieved = figures.get("achieved_rps" if point.load == "open" else "achieved_concurrency")
-    if item.manifest.origin != "benchbook":  # an import's load was read off its requests, so there is no plan to miss
-        return
-    if planned and achieved is not None and achieved < limits.load_reached * planned:
+
+
+@check("requests left late")
+def late_sends(item: Evidence, point: Summary) -> Seen:
+    delay = point.send_delay_p99_s or 0
+    if delay <= item.thresholds.client_lag:
+        return None
+    cause = (
+        "`max_in_flight` held them back"
+        if item.recipe.main.at_once
+        else "The client was busy or connecting; free this machine, or raise `workers`"
+    )
+    return "caveat", (
+        f"Requests left up to {delay * 1e3:,.1f} ms after their time (p99), which is counted against the limits. "
+        f"{cause}."
+    )
+
+
+@check("the stated load was not reached")
+def load_not_reached(item: Evidence, point: Summary) -> Seen:
+    planned: float | None
+    if point.load == "open":
+        planned, achieved, unit = point.offered_rps, point.achieved_rps, "requests/s"
+        cause = "Requests waited on connections or on `max_in_flight`. Raise `duration`, or lower the rate."
+    else:
+        planned, achieved, unit = point.concurrency, point.achieved_concurrency, "streams"
         cause = (
-            "Requests waited on connections or on `max_in_flight`. Raise `duration`, or lower the rate."
-            if point.load == "open"
-            else "Streams waited on connections, rate limits or usage that came long after the reply; or there were "
-            "too few requests. Raise `requests`, or lower the load."
+            "Streams waited on connections, rate limits or usage that came long after the reply; or there were too "
+            "few requests. Raise `requests`, or lower the load."
         )
-        yield (
-            "load_not_reached",
-            severity_if(achieved < limits.load_invalid * planned),
-            f"The load reached {achieved:.3g} of {planned:.4g} {unit}. {cause}",
-        )
-    if slots and (point.concurrency or 0) > slots:
-        yield "queued", "note", f"{point.concurrency} streams share {slots} slots, so TTFT includes queueing."
-    if figures.get("rounds_without_overlap"):
-        yield (
-            "no_overlap",
-            "caveat",
-            f"In {figures['rounds_without_overlap']} rounds, one reply had ended before another began. The server "
-            "took them in turn; give it more slots, or ask for longer replies.",
-        )
-    if figures["throughput_basis"] == "steady" and len(item.ok) and achieved and not figures["requests_failed"]:
-        implied = metrics.littles_throughput(achieved, figures["output_tokens_mean"], figures["latency_mean_s"])
-        if abs(figures["throughput_tok_s"] / implied - 1) > limits.littles_law:
-            yield (
-                "littles_law",
-                "caveat",
-                f"Throughput is {figures['throughput_tok_s']:,.1f} tokens/s, but the latency implies {implied:,.1f}. "
-                "The load had not settled; raise `warmup` and `requests`.",
-            )
-    if point.load == "closed" and len(item.ok) and not item.steady_windows:
-        yield (
-            "few_requests",
-            "note",
-            "There are under two requests a stream, so throughput is on the wall basis and reads low. Raise "
-            "`requests`.",
-        )
+    # An import's load was read off its requests, so there is no plan to miss.
+    if item.is_imported or not planned or achieved is None or achieved >= item.thresholds.load_reached * planned:
+        return None
+    return severity_if(achieved < item.thresholds.load_invalid * planned), (
+        f"The load reached {achieved:.3g} of {planned:.4g} {unit}. {cause}"
+    )
 
 
-def drift(item: Evidence, figures: Figures) -> Findings:
-    if figures.get("drift_verdict") == "stalled":
-        yield (
-            "drift",
-            "caveat",
-            f"Throughput fell below half its usual level after about {figures['stall_at_s'] / 60:,.1f} min. The stall "
-            "counts in the figure; look at the errors and the server's log.",
+@check("there were more streams than slots")
+def queued(item: Evidence, point: Summary) -> Seen:
+    slots = item.preflight.get("slots")
+    if not slots or (point.concurrency or 0) <= slots:
+        return None
+    return "note", f"{point.concurrency} streams share {slots} slots, so TTFT includes queueing."
+
+
+@check("replies did not all stream at once")
+def no_overlap(item: Evidence, point: Summary) -> Seen:
+    if not point.rounds_without_overlap:
+        return None
+    return "caveat", (
+        f"In {point.rounds_without_overlap} rounds, one reply had ended before another began. The server took them in "
+        "turn; give it more slots, or ask for longer replies."
+    )
+
+
+@check("throughput, latency and load disagree")
+def littles_law(item: Evidence, point: Summary) -> Seen:
+    if point.throughput_basis != "steady" or point.requests_failed or item.is_imported:
+        return None
+    if not (
+        point.achieved_concurrency and point.output_tokens_mean and point.latency_mean_s and point.throughput_tok_s
+    ):
+        return None
+    implied = metrics.littles_throughput(point.achieved_concurrency, point.output_tokens_mean, point.latency_mean_s)
+    if abs(point.throughput_tok_s / implied - 1) <= item.thresholds.littles_law:
+        return None
+    return "caveat", (
+        f"Throughput is {point.throughput_tok_s:,.1f} tokens/s, but the latency implies {implied:,.1f}. The load had "
+        "not settled; raise `warmup` and `requests`."
+    )
+
+
+@check("there were few requests for each stream")
+def few_requests(item: Evidence, point: Summary) -> Seen:
+    if point.load != "closed" or not point.requests_ok or item.steady_windows or item.is_imported:
+        return None
+    return "note", (
+        "There are under two requests a stream, so throughput is on the wall basis and reads low. Raise `requests`."
+    )
+
+
+@check("speed changed during the measurement")
+def drift(item: Evidence, point: Summary) -> Seen:
+    if point.stall_at_s is not None:
+        return "caveat", (
+            f"Throughput fell below half its usual level after about {point.stall_at_s / 60:,.1f} min. The stall "
+            "counts in the figure; look at the errors and the server's log."
         )
-    elif figures.get("drift_verdict") in ("slowing", "speeding up"):
-        step = figures.get("step")
-        seen = (
-            f"stepped by {step:+.1%} after {figures['step_at_s'] / 60:,.1f} min"
-            if step
-            else f"changed by {figures['drift']:+.1%} over the run"
-        )
-        yield (
-            "drift",
-            "caveat",
+    if point.drift_verdict in ("slowing", "speeding up"):
+        seen = f"changed by {point.drift:+.1%} over the run"
+        if point.step_at_s is not None:
+            seen = f"stepped by {point.step:+.1%} after {point.step_at_s / 60:,.1f} min"
+        return "caveat", (
             f"Throughput {seen}. Heat, a leak or other load may be the cause; look at the telemetry, and quote the "
-            "figure with its duration.",
+            "figure with its duration."
         )
-    elif figures.get("slow_start"):
-        yield (
-            "drift",
-            "caveat",
-            f"The first measured requests took {figures['slow_start']:.1f} times as long as the rest. The server was "
-            "still warming up; raise `warmup`.",
+    if point.slow_start:
+        return "caveat", (
+            f"The first measured requests took {point.slow_start:.1f} times as long as the rest. The server was still "
+            "warming up; raise `warmup`."
         )
-    elif figures.get("latency_trend") and "drift_verdict" not in figures:
-        yield (
-            "drift",
-            "caveat",
-            f"Latency changed by {figures['latency_trend']:+.0%} over the point. The server or its neighbours changed "
-            "meanwhile; measure again.",
+    if point.latency_trend and point.drift_verdict is None:
+        return "caveat", (
+            f"Latency changed by {point.latency_trend:+.0%} over the point. The server or its neighbours changed "
+            "meanwhile; measure again."
         )
-    if figures.get("thermal_verdict") in ("throttled", "too hot"):
-        yield (
-            "thermal",
-            "caveat",
-            f"A GPU was {figures['thermal_verdict']} (at most {figures['temperature_max_c']:.0f} °C). Better cooling "
-            "may give other figures.",
-        )
+    return None
+
+
+@check("a GPU ran hot")
+def thermal(item: Evidence, point: Summary) -> Seen:
+    if point.thermal_verdict not in ("throttled", "too hot"):
+        return None
+    return "caveat", (
+        f"A GPU was {point.thermal_verdict} (at most {point.temperature_max_c:.0f} °C). Better cooling may give other "
+        "figures."
+    )

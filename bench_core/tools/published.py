@@ -9,7 +9,7 @@ from typing import Any
 
 from bench_core.errors import BadInput, suggest
 from bench_core.inputs import numbers, tabular
-from bench_core.inputs.numbers import Figure
+from bench_core.inputs.numbers import Number
 from bench_core.inputs.text import MIB
 
 MAX_BYTES, MAX_ROWS = 5 * MIB, 5000
@@ -41,10 +41,10 @@ _COUNTS = ("output_tokens", "input_tokens", "concurrency", "gpus")
 
 
 @dataclass
-class Row:
+class PublishedRow:
     line: int
     labels: tuple[str, ...]  # the cells that name what was measured
-    figures: dict[str, Figure] = field(default_factory=dict)  # times in seconds
+    figures: dict[str, Number] = field(default_factory=dict)  # times in seconds
 
     def value(self, role: str) -> float | None:
         return self.figures[role].value if role in self.figures else None
@@ -59,7 +59,7 @@ def role_of(header: str) -> str | None:
     return next((role for role, pattern in ROLES.items() if re.search(pattern, _words(header))), None)
 
 
-def read_published(path: Path, named: dict[str, str]) -> tuple[list[Row], dict[str, str]]:
+def read_published(path: Path, named: dict[str, str]) -> tuple[list[PublishedRow], dict[str, str]]:
     """The rows, and the header taken for each role. `named` gives headers by role, with an optional :unit."""
     for role in named.keys() - set(CHECKED):
         raise BadInput(f"--column: '{role}' is not a role; {suggest(role, CHECKED)}")
@@ -85,7 +85,7 @@ def read_published(path: Path, named: dict[str, str]) -> tuple[list[Row], dict[s
     for (_, above), (_, cells) in pairwise(table.rows):  # a merged cell is saved as blanks under its value
         for at in takewhile(lambda at, cells=cells: not str(cells[at]).strip(), leading):  # type: ignore[misc]
             cells[at] = above[at]
-    rows = [Row(line, tuple(_label(cells[at]) for at in naming)) for line, cells in table.rows]
+    rows = [PublishedRow(line, tuple(_label(cells[at]) for at in naming)) for line, cells in table.rows]
     shared_mark = numbers.decimal_mark(cells[at] for _, cells in table.rows for at in columns.values())
     for role, at in columns.items():
         mark = numbers.decimal_mark(cells[at] for _, cells in table.rows) or shared_mark
@@ -164,7 +164,7 @@ def _rate_scale(text: str) -> float | None:
     return math.prod(scale for pattern, scale in scales.items() if re.search(pattern, words))
 
 
-def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Rows, at: int) -> Figure | None:
+def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Rows, at: int) -> Number | None:
     is_time = role in ("ttft", "latency")
     if not re.search(r"\d", str(cell)):  # a word such as "failed" stands where there is no figure
         return None
@@ -175,7 +175,7 @@ def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Ro
     # Where the table shows no decimal mark, "1,389" is whole and "1.389" seconds are not; else it is ambiguous.
     whole = role in _COUNTS or "," in str(cell) and unit not in ("s", "sec") or _unit_seconds(unit) == 1e-3
     mark = None if role in _COUNTS else mark or ("." if is_time and not whole and "," not in str(cell) else None)
-    figure = numbers.read_figure(cell, mark, whole=whole)
+    figure = numbers.read_number(cell, mark, whole=whole)
     if figure is None or not figure.value:
         return None
     if role in _COUNTS:
@@ -183,4 +183,4 @@ def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Ro
     scale = _unit_seconds(unit) if is_time else _rate_scale(figure.unit or table.header[at])
     if scale is None and role == "latency":
         raise ValueError(f"'{cell}' has no known unit. Say which with --column \"latency={table.header[at]}:ms\" or :s")
-    return Figure(figure.value * scale, figure.step * scale, "s" if is_time else "tok/s") if scale else None
+    return Number(figure.value * scale, figure.step * scale, "s" if is_time else "tok/s") if scale else None

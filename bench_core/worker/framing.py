@@ -1,63 +1,12 @@
-"""From bytes to events: server-sent event framing, and the one event shape that covers every dialect."""
+"""Server-sent event framing: from bytes to the data of each event."""
 
 import json
 import re
-from typing import Any
 
-import msgspec
+from bench_core.apis.reply import Malformed
 
 MAX_EVENT_BYTES = 1 << 20
 _LINE_END = re.compile(rb"\r\n|\n|\r")
-
-
-class Malformed(Exception):
-    """The bytes cannot be a completion."""
-
-
-class Delta(msgspec.Struct, gc=False):
-    content: str | list[dict[str, Any]] | None = None
-    reasoning: Any = None
-    reasoning_content: Any = None
-    reasoning_details: Any = None
-    refusal: str | None = None
-    tool_calls: Any = None
-    function_call: Any = None
-
-
-class Choice(msgspec.Struct, gc=False):
-    delta: Delta | None = None
-    message: Delta | None = None
-    text: str | None = None
-    finish_reason: str | None = None
-    error: Any = None
-
-
-class Event(msgspec.Struct, gc=False):
-    choices: list[Choice] | None = None
-    usage: dict[str, Any] | None = None
-    timings: dict[str, Any] | None = None
-    x_groq: dict[str, Any] | None = None
-    error: Any = None
-    message: Any = None  # with no choices, this is how some servers word an error
-    id: Any = None
-    model: Any = None
-    provider: Any = None
-
-
-_decode = msgspec.json.Decoder(Event).decode
-
-
-def decode(data: bytes) -> Event | None:
-    """None for a payload that is no JSON object, such as a ping."""
-    try:
-        return _decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        if not data.lstrip().startswith(b"{"):
-            return None
-    try:  # a token may end inside a character, which a strict decoder refuses
-        return msgspec.convert(json.loads(data.decode(errors="replace")), Event)
-    except (ValueError, RecursionError, msgspec.ValidationError):
-        raise Malformed("an event is not the JSON of a completion") from None
 
 
 class Framer:
@@ -75,16 +24,12 @@ class Framer:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this read completes."""
-        # Nearly every read is one whole event of one line.
-        if (
-            self._idle
-            and chunk.startswith(b"data: ")
-            and chunk.find(b"\n") == len(chunk) - 2
-            and chunk[-1] == 10
-            and 13 not in chunk
-        ):
-            self._started = self.took_whole = True
-            return [chunk[6:-2]]
+        # Nearly every read is one whole event with one line of data.
+        if self._idle and chunk.endswith(b"\n\n") and 13 not in chunk:
+            start = chunk.find(b"\n") + 1 if chunk.startswith(b"event: ") and b"error" not in chunk[:14] else 0
+            if chunk.startswith(b"data: ", start) and chunk.find(b"\n", start) == len(chunk) - 2:
+                self._started = self.took_whole = True
+                return [chunk[start + 6 : -2]]
         self.took_whole = False
         return self._feed_lines(chunk) if chunk else []
 

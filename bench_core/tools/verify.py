@@ -1,5 +1,7 @@
 """Checks a run folder against itself. It reads files as data, and executes nothing."""
 
+import contextlib
+import dataclasses
 import json
 import math
 import re
@@ -10,19 +12,20 @@ from typing import Any
 
 import numpy as np
 
+from bench_core.analysis.checks import CHECKS, verdict_of
 from bench_core.analysis.runs import Runs, load_runs
+from bench_core.analysis.summary import Finding
 from bench_core.errors import BadInput, Explained
-from bench_core.inputs.text import sha256_of
 from bench_core.record import folder, provenance, store
 from bench_core.record.schema import METHOD
 from bench_core.report import writers
-from bench_core.report.page import DRAFT
-from bench_core.report.sections import SECTIONS
+from bench_core.report.output import DRAFT
+from bench_core.report.page import every_section
 from bench_core.report.table import Table
-from bench_core.study import workspace
 
 _TOLERANCE = 1e-9  # sums may round otherwise on another processor
 _MAX_ROWS_NAMED = 10
+_WORDING = ("message", "because", "setup", "analysis")  # other code may put these otherwise
 _MARKDOWN_RULE = r"(?m)^(?=.*\|)(?=.*-)[ |:-]+$"  # the line under a table's header
 
 
@@ -55,7 +58,10 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
     except (OSError, ValueError) as error:
         return [*faults, f"{folder.SUMMARY} cannot be read ({type(error).__name__})"], remarks
     same_code = manifest.code.get("analysing") == provenance.code_hashes()["analysing"]
-    found = list(_differences(stored, json.loads(json.dumps(runs.summary)), folder.SUMMARY, same_code))
+    computed = json.loads(json.dumps(runs.summary))
+    if not same_code:
+        remarks += _set_aside_newer_checks(stored, computed, manifest.analysis)
+    found = list(_differences(stored, computed, folder.SUMMARY, same_code))
     if 1 <= manifest.method < METHOD:
         remarks += [
             f"by method {METHOD}, where the run used {manifest.method}: {line}"
@@ -66,17 +72,35 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
     if not same_code:
         remarks.append("other code analysed this run, so the summary's wording and newer fields are not compared")
     tables = _changed_tables(run, runs, [name for name in manifest.files if name in actual])
-    ours = sha256_of(workspace.SHIPPED / "notebooks" / "report.ipynb")
-    if same_code and manifest.plan.inputs.get("report.notebook") == ours:
+    if same_code and not manifest.own_notebooks:
         found += [f"{place}: is not the table that the rows give" for place in tables]
     elif tables:
         remarks.append(
-            f"other code or another report notebook wrote the tables, and {len(tables)} file(s) differ from ours, "
+            f"other code or other notebooks wrote the tables, and {len(tables)} file(s) differ from ours, "
             f"first {tables[0]}. Quote those that `benchbook report` makes"
         )
     if manifest.status != "complete":
         remarks.append(f"the run is {manifest.status}: {manifest.reason}")
     return faults + found, remarks
+
+
+def _set_aside_newer_checks(stored: Any, computed: dict[str, Any], version: int) -> list[str]:
+    """A check that came or changed after the run is no fault of it. What such a check finds is returned."""
+    newer = {code for code, check in CHECKS.items() if check.since > version}
+    remarks = [
+        f"a newer check finds {found['code']} ({found['severity']}) at {point['id']}"
+        for point in computed["points"]
+        for found in point["findings"]
+        if found["code"] in newer and found["severity"] != "note"
+    ]
+    with contextlib.suppress(LookupError, TypeError):  # a summary of another shape is named by the comparison
+        for point in (*stored["points"], *computed["points"]):
+            findings = [Finding(**found) for found in point["findings"]]
+            kept = sorted((found for found in findings if found.code not in newer), key=lambda found: found.code)
+            if point["verdict"] == verdict_of(findings):
+                point["verdict"] = verdict_of(kept)
+            point["findings"] = [{"code": found.code, "severity": found.severity} for found in kept]
+    return remarks
 
 
 def _changed_rows(part: Path) -> list[str]:
@@ -101,10 +125,18 @@ def _changed_tables(run: Path, runs: Runs, files: Collection[str]) -> list[str]:
     def bare(text: str) -> str:  # rendering a page rewrites its entities and blanks
         return "".join(unescape(text).split())
 
-    tables = [part for section in SECTIONS.values() for part in section(runs) if isinstance(part, Table)]
-    texts = {f"tables/{table.name}.{kind}": text for table in tables for kind, text in writers.texts(table).items()}
-    stored = [name for name in files if name.startswith("tables/") and not name.endswith(".xlsx")]
-    places = [name for name in stored if read(name) != texts.get(name)]
+    def changed(place: str, source: Runs) -> tuple[list[Table], list[str]]:
+        stored = [name for name in files if name.startswith(f"{place}tables/") and not name.endswith(".xlsx")]
+        tables = list(every_section(source).tables.values()) if stored or not place else []
+        texts = {f"{place}tables/{t.name}.{kind}": text for t in tables for kind, text in writers.texts(t).items()}
+        return tables, [name for name in stored if read(name) != texts.get(name)]
+
+    tables, places = changed("", runs)
+    whole = runs.sources[0]
+    for name, part in whole.parts.items():  # each as its own notebook saw it
+        points = [point for point in whole.points if point.part == name]
+        alone = dataclasses.replace(whole, parts={name: part}, points=points, is_whole=False)
+        places += changed(f"{name}/", Runs([alone], runs.settings))[1]
     shown = [table for table in tables if f"tables/{table.name}.md" in files]
     for name, write, mark in ((DRAFT, writers.markdown, _MARKDOWN_RULE), ("index.html", writers.html, "(?i)<table")):
         if name in files:
@@ -119,7 +151,7 @@ def _differences(stored: Any, computed: Any, where: str, same_code: bool) -> Ite
         for key in stored | computed if same_code else stored:
             if key not in stored or key not in computed:
                 yield f"{where}.{key}: is {'missing' if key in computed else 'not something that the rows give'}"
-            elif same_code or key != "message":
+            elif same_code or key not in _WORDING:
                 yield from _differences(stored[key], computed[key], f"{where}.{key}", same_code)
     elif isinstance(stored, list) and isinstance(computed, list) and len(stored) == len(computed):
         for number, (old, new) in enumerate(zip(stored, computed, strict=True)):

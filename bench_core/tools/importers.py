@@ -8,19 +8,20 @@ from typing import Any
 
 import msgspec
 
+from bench_core import metrics
 from bench_core.errors import BadInput
 from bench_core.inputs.text import MIB, json_values, read_text, sha256_of
-from bench_core.record import folder, journal, provenance, store
-from bench_core.record.schema import FORMAT, Block, Point, Request
+from bench_core.record import folder, journal, provenance, store, upgrade
+from bench_core.record.schema import ANALYSIS, FORMAT, Block, Point, Request
 from bench_core.study.model import Study
 
 MAX_BYTES = 512 * MIB
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0}
 _SCENARIO = "concurrency"
-Row = dict[str, Any]
+Fields = dict[str, Any]
 
 
-def _timed(ttft: float | None, gaps: list[float], latency: float | None) -> Row:
+def _timed(ttft: float | None, gaps: list[float], latency: float | None) -> Fields:
     """Neither tool keeps the time of the finish reason, so the last chunk that it saw ends the latency."""
     chunks = list(accumulate(gaps, initial=ttft)) if ttft is not None else []
     latency = latency if latency is not None else chunks[-1]
@@ -34,7 +35,7 @@ def _timed(ttft: float | None, gaps: list[float], latency: float | None) -> Row:
     }
 
 
-def _aiperf(record: Row, zero_ns: int) -> Row:
+def _aiperf(record: Fields, zero_ns: int) -> Fields:
     about, measures = record["metadata"], record.get("metrics") or {}
 
     def count(name: str) -> int | None:
@@ -72,7 +73,7 @@ def _aiperf(record: Row, zero_ns: int) -> Row:
     )
 
 
-def _vllm(result: Row) -> Iterator[Row]:
+def _vllm(result: Fields) -> Iterator[Fields]:
     if "start_times" not in result:
         raise BadInput(
             "this vLLM result has no per-request start_times. Run a recent `vllm bench serve` with --save-detailed."
@@ -92,7 +93,7 @@ def _vllm(result: Row) -> Iterator[Row]:
             yield row | _timed(ttft, gaps, latency) | counts | {"status": "ok", "first_chunk_s": ttft}
 
 
-def _read(path: Path) -> tuple[str, list[Row], Row]:
+def _read(path: Path) -> tuple[str, list[Fields], Fields]:
     """The tool, its requests, and what the file says of the whole run."""
     values = json_values(path, read_text(path, MAX_BYTES))
     line, first = values[0]
@@ -115,7 +116,7 @@ def _read(path: Path) -> tuple[str, list[Row], Row]:
     )
 
 
-def _started(about: Row, path: Path) -> float:
+def _started(about: Fields, path: Path) -> float:
     try:
         return about.get("unix_s") or time.mktime(time.strptime(about["date"], "%Y%m%d-%H%M%S"))
     except (LookupError, ValueError, TypeError):
@@ -157,6 +158,7 @@ def import_run(path: Path, out: Path, name: str | None) -> folder.Manifest:
         )
     except (ValueError, msgspec.ValidationError) as error:
         raise BadInput(f"{path.name}: its values cannot be a run ({str(error).splitlines()[0]}).") from None
+    point = upgrade.planned(point, study)
     folder.create(out)
     part = out / folder.part_name(point.family, point.scenario)
     part.mkdir()
@@ -172,6 +174,7 @@ def import_run(path: Path, out: Path, name: str | None) -> folder.Manifest:
         status="running",
         id=folder.new_id(),
         origin=origin,
+        analysis=ANALYSIS,
         started=folder.timestamp(started),
         finished=folder.timestamp(),
         started_unix_s=started,
@@ -181,13 +184,13 @@ def import_run(path: Path, out: Path, name: str | None) -> folder.Manifest:
     )
 
 
-def _point(target: str, rows: list[Request], about: Row) -> Point:
+def _point(target: str, rows: list[Request], about: Fields) -> Point:
     """The files do not all state the load, so it is read off the requests: the most that were in flight."""
     measured = [row for row in rows if row.phase == "measured"]
     if not measured:
         raise ValueError("it holds no measured request")
-    edges = sorted(edge for row in measured for edge in ((row.sent_s, 1), (row.sent_s + (row.ended_s or 0), -1)))
-    streams = max(1, *accumulate(step for _, step in edges))
+    ends = [row.sent_s + (row.ended_s or 0) for row in measured]
+    streams = max(1, metrics.peak_in_flight([row.sent_s for row in measured], ends))
     sizes = [
         sorted(getattr(row, name) or 0 for row in measured)[len(measured) // 2] or None
         for name in ("input_tokens", "output_tokens")

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from bench_core import metrics
-from bench_core.analysis.published import Row, read_published
-from bench_core.inputs.numbers import Figure
+from bench_core.inputs.numbers import Number
+from bench_core.tools.published import PublishedRow, read_published
 
 # Little's law holds for the mean latency at a full load. A median, and a ramp at each end, move a row this far.
 FITS = (0.80, 1.15)
@@ -19,7 +19,7 @@ def audit(path: Path, output_tokens: int | None, columns: dict[str, str]) -> dic
     checked, unchecked, questions = [], [], []
     for row in rows:
         if output_tokens:
-            row.figures.setdefault("output_tokens", Figure(output_tokens, 0, ""))
+            row.figures.setdefault("output_tokens", Number(output_tokens, 0, ""))
         if missing := [
             role for role in ("concurrency", "output_tokens", "latency", "throughput") if role not in row.figures
         ]:
@@ -56,21 +56,21 @@ def audit(path: Path, output_tokens: int | None, columns: dict[str, str]) -> dic
     return {"columns": headers, "checked": checked, "unchecked": unchecked, "pairs": len(pairs), "questions": questions}
 
 
-def _name(row: Row, without: str = "") -> str:
+def _name(row: PublishedRow, without: str = "") -> str:
     units = {"gpus": "GPUs", "input_tokens": "in", "concurrency": "streams"}
     counts = [f"{row.value(role):g} {unit}" for role, unit in units.items() if role in row.figures and role != without]
     return ", ".join(filter(None, [*row.labels, *counts]))
 
 
-def _question(code: str, rows: list[Row], message: str, without: str = "") -> dict[str, Any]:
+def _question(code: str, rows: list[PublishedRow], message: str, without: str = "") -> dict[str, Any]:
     return {"code": code, "lines": [row.line for row in rows], "message": f"{_name(rows[0], without)}: {message}"}
 
 
-def _bounds(figure: Figure) -> tuple[float, float]:
+def _bounds(figure: Number) -> tuple[float, float]:
     return figure.value - figure.step / 2, figure.value + figure.step / 2
 
 
-def _little(row: Row) -> tuple[float, bool]:
+def _little(row: PublishedRow) -> tuple[float, bool]:
     streams, tokens, latency = (row.figures[role] for role in ("concurrency", "output_tokens", "latency"))
     most, least = (metrics.littles_throughput(streams.value, tokens.value, seconds) for seconds in _bounds(latency))
     low, high = _bounds(row.figures["throughput"])
@@ -79,9 +79,9 @@ def _little(row: Row) -> tuple[float, bool]:
     ] * least and low <= FITS[1] * most
 
 
-def _series(rows: list[Row], axis: str, what: str) -> Iterator[dict[str, Any] | None]:
+def _series(rows: list[PublishedRow], axis: str, what: str) -> Iterator[dict[str, Any] | None]:
     """Neighbouring rows that differ in one count alone: a question for each pair, or None."""
-    series: dict[tuple[object, ...], list[Row]] = {}
+    series: dict[tuple[object, ...], list[PublishedRow]] = {}
     for row in rows:
         if axis in row.figures and "throughput" in row.figures:
             others = [

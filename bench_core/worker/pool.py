@@ -11,10 +11,12 @@ from msgspec import structs
 
 from bench_core.record.schema import Health
 from bench_core.worker import pacing
+from bench_core.worker.blocks import Stages
 from bench_core.worker.channels import Channel
 from bench_core.worker.clients import InProcessClient
-from bench_core.worker.driver import Driver, Orders
+from bench_core.worker.driver import Driver
 from bench_core.worker.helper import Message
+from bench_core.worker.orders import Orders
 from bench_core.worker.recorder import Recorder
 
 _CLOCK_TRIES = 8
@@ -80,21 +82,21 @@ class Remote:
         return best
 
 
-class Solo:
-    """The usual crew: this process alone."""
+class SingleWorker:
+    """The usual case: this process alone."""
 
     def __init__(self, orders: Orders, recorder: Recorder, in_process: InProcessClient | None) -> None:
         self._driver = Driver(orders, recorder, in_process)
 
-    async def run(self, leg: pacing.Leg) -> None:
-        await self._driver.prepare(leg)
+    async def run(self, stages: Stages) -> None:
+        await self._driver.prepare(stages)
         await self._driver.go(None)
 
     async def finish(self) -> list[Health]:
         return [await self._driver.finish()]
 
 
-class Team:
+class WorkerPool:
     def __init__(self, orders: Orders, recorder: Recorder, members: list[Remote]) -> None:
         self._orders, self._recorder, self._members = orders, recorder, members
         self._clocks: list[tuple[float, float, float, str]] = []
@@ -108,17 +110,16 @@ class Team:
                 "begin", structs.replace(orders, worker=number, origin=orders.origin + clock[0], first_request=first)
             )
 
-    async def run(self, leg: pacing.Leg) -> None:
+    async def run(self, stages: Stages) -> None:
         if not self._clocks:
             await self._begin()
-        # With a limit on an open loop's requests in flight, each worker in it needs at least one of them.
-        active = self._members[: leg.streams] if leg.times is not None and leg.streams else self._members
-        await asyncio.gather(*(m.ask("prepare", pacing.share(leg, n, len(active))) for n, m in enumerate(active)))
+        shares = pacing.shares(stages, len(self._members))
+        await asyncio.gather(*(m.ask("prepare", share) for m, share in zip(self._members, shares, strict=True)))
         lead_s = 0.01 + 10 * max(clock[2] for clock in self._clocks)
         start_s = perf_counter() - self._orders.origin + lead_s
         relay = asyncio.create_task(self._relay_halt())
         try:
-            await asyncio.gather(*(self._go(member, start_s) for member in active))
+            await asyncio.gather(*(self._go(member, start_s) for member in self._members))
         finally:
             relay.cancel()
         if any(member.lost for member in self._members):

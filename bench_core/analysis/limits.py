@@ -1,0 +1,50 @@
+"""Whether a point is within a limit, and the heaviest load that was."""
+
+from typing import Any
+
+from bench_core.analysis.comparisons import alike, grouped
+from bench_core.analysis.summary import Summary
+
+
+def within(point: Summary, time: str, limit_s: float | None, percentile: int) -> bool | None:
+    """Whether a percentile is within a limit, with failed requests as misses. None if it is not known."""
+    if limit_s is None:
+        return True
+    key = f"{time}_p{percentile}_s"
+    if point.requests_failed > (1 - percentile / 100) * (point.requests_ok + point.requests_failed):
+        return False
+    if getattr(point, key) is None or not point.is_usable:
+        return None
+    value = point.with_failures[key] if point.with_failures else getattr(point, key)
+    return value is not None and value <= limit_s
+
+
+def _says_something(step: Summary) -> bool:
+    """A step at which the client gave out, or that was cut short, says nothing of the server."""
+    return step.limits_met is not None and not any(
+        f.severity == "invalid" and f.code != "errors" for f in step.findings
+    )
+
+
+def capacity(points: list[Summary]) -> list[dict[str, Any]]:
+    """The highest rate that met its limits below the first that missed them."""
+    judged = [point for point in points if point.has_limits and point.load == "open"]
+    rows = []
+    for group in grouped(judged, lambda point: (alike(point, ["rate_rps", "time_scale"]), str(point.slo))):
+        steps = sorted((point for point in group if point.offered_rps), key=lambda point: point.offered_rps or 0)
+        tried = [step for step in steps if _says_something(step)]
+        stop = next((n for n, step in enumerate(tried) if not step.limits_met), len(tried))
+        best = tried[stop - 1] if stop else None
+        names = ("family", "scenario", "target", "label", "input_tokens", "output_tokens")
+        rows.append(
+            {name: getattr(group[0], name) for name in names}
+            | {
+                "max_rate_rps": best and best.offered_rps,
+                "goodput_rps": best and best.goodput_rps,
+                "missed_rate_rps": tried[stop].offered_rps if stop < len(tried) else None,
+                "point": (best or group[0]).id,
+                "steps": len(steps),
+                "unchecked_steps": len(steps) - len(tried),
+            }
+        )
+    return rows

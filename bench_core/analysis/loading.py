@@ -1,0 +1,74 @@
+"""Opens run folders, and recomputes every number from their raw rows."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import structs
+
+from bench_core.analysis.comparisons import grouped
+from bench_core.analysis.evidence import Part
+from bench_core.analysis.summarise import summarise
+from bench_core.analysis.summary import Summary
+from bench_core.errors import BadInput
+from bench_core.record import folder, upgrade
+from bench_core.record.schema import Point
+from bench_core.study import workspace
+from bench_core.study.model import Study
+
+
+@dataclass
+class Run:
+    path: Path
+    manifest: folder.Manifest
+    study: Study
+    parts: dict[str, Part]
+    points: list[Summary]
+    is_whole: bool  # False where only some of its families × scenarios were read
+
+
+def read_run(path: Path, only_parts: list[str] | None = None) -> Run:
+    manifest = folder.read_manifest(path)
+    folder.settle(manifest, path)
+    run = Run(path, manifest, folder.pinned_study(manifest, path), {}, [], only_parts is None)
+    planned: dict[str, list[Point]] = {}
+    for point in manifest.plan.points:
+        planned.setdefault(folder.part_name(point.family, point.scenario), []).append(upgrade.planned(point, run.study))
+    for name in only_parts or planned:
+        part = run.parts[name] = Part(path / name)
+        run.points += map(summarise, part.evidence(planned[name], manifest, run.study))
+    return run
+
+
+def merged(sources: list[Run]) -> list[Summary]:
+    """A measured point replaces a skipped one. A target measured twice stays apart, dated."""
+    kept = []
+    for versions in grouped((point for run in sources for point in run.points), lambda point: point.id):
+        kept += [point for point in versions if point.verdict != "skipped"] or versions[-1:]
+    times = Counter(point.id for point in kept)
+    twice = {(point.family, point.target) for point in kept if times[point.id] > 1}
+    families = Counter(target for _, target in {(point.family, point.target) for point in kept})
+    stamps = {run.manifest.id: run.manifest.started[:16].replace("T", " ") for run in sources}
+    if len(set(stamps.values())) < len(stamps):
+        stamps = {run: f"{stamp} #{number}" for number, (run, stamp) in enumerate(stamps.items(), 1)}
+    points = []
+    for point in kept:
+        label = point.target if families[point.target] == 1 else f"{point.family} {point.target}"
+        named = structs.replace(point, planned_id=point.id, label=label)
+        if (point.family, point.target) in twice:
+            named.label, named.edition = f"{label} ({stamps[point.run]})", point.run
+        if times[point.id] > 1:
+            named.id = f"{point.id}@{point.run}"
+        points.append(named)
+    return points
+
+
+def latest_run() -> Path:
+    bases = (workspace.root() / "outputs", workspace.SHIPPED / "outputs")
+    found = [file.parent for file in bases[0].glob(f"*/*/{folder.MANIFEST}")]
+    found = found or [base / "example" for base in bases if (base / "example").is_dir()]
+    if not found:
+        raise BadInput(
+            "there is no run under outputs/ yet. Make one with `benchbook run demo`, or set `run` to a run folder."
+        )
+    return max(found, key=lambda path: path.name)

@@ -1,0 +1,47 @@
+"""From the evidence on a point to its summary."""
+
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from bench_core.analysis import checks, facts, over_time, resources, speed
+from bench_core.analysis.evidence import Evidence
+from bench_core.analysis.summary import Summary
+from bench_core.record.folder import part_name
+
+_PLANNED_ONLY = ("blocks", "warmup", "requests", "recipe")
+
+
+def summarise(item: Evidence) -> Summary:
+    point, manifest = item.point, item.manifest
+    is_direct = not (item.target.engine or item.preflight.get("proxied"))
+    figures = {name: value for name, value in msgspec.structs.asdict(point).items() if name not in _PLANNED_ONLY} | {
+        "run": manifest.id,
+        "date": manifest.started,
+        "part": part_name(point.family, point.scenario),
+        "speed_test": item.recipe.is_speed_test,
+        "launched": bool(item.target.engine),
+        "has_limits": item.recipe.slo is not None,
+        "slo": msgspec.to_builtins(item.recipe.slo),
+        "facts": facts.stated_and_seen(item),
+        "setup": facts.setup(item),
+        "round_trip_s": item.preflight.get("round_trip_s") if is_direct else None,
+    }
+    figures |= speed.counts(item) | speed.times(item) | speed.load(item)
+    figures |= speed.throughput(item, figures)
+    figures |= speed.cost(item, figures) | speed.accuracy(item) | resources.summarise(item) | over_time.steadiness(item)
+    if item.recipe.over_time:
+        figures |= over_time.windows(item, figures)
+    return checks.judged(item, Summary(**plain(figures)))
+
+
+def plain(value: Any) -> Any:
+    """As JSON can hold it: no numpy types, and null for NaN."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

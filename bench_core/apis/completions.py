@@ -1,0 +1,17 @@
+"""OpenAI's plain completions: one text in, with no chat template. Its events are read as chat's are."""
+
+from typing import Any
+
+from bench_core.apis import chat
+
+ROUTE = "completions"
+HEADERS: dict[str, str] = {}
+LENGTH_FIELDS = chat.LENGTH_FIELDS
+STREAM_FIELDS = chat.STREAM_FIELDS
+TEXT_KEYS = (b'"text":', b'"text": ')
+
+reader = chat.reader
+
+
+def content(messages: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"prompt": "\n\n".join(message["content"] for message in messages)}

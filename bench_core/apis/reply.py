@@ -1,0 +1,113 @@
+"""One reply, whatever its API: the times of its tokens, their text, and how it ended. It keeps no clock."""
+
+import json
+from bisect import bisect_right
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+class Malformed(Exception):
+    """The bytes cannot be a completion."""
+
+
+class Usage(msgspec.Struct, kw_only=True):
+    """The server's own counts and times. What it did not say is None."""
+
+    input: int | None = None  # the whole prompt, cached tokens included
+    output: int | None = None  # all that is billed, reasoning included
+    cached: int | None = None
+    reasoning: int | None = None
+    first_event: int | None = None  # tokens in the first token-bearing event, where the server counts as it goes
+    prefill_s: float | None = None
+    decode_s: float | None = None
+
+
+class Reply:
+    def __init__(self) -> None:
+        self.sent = 0.0
+        self.first_chunk_at: float | None = None
+        self.finished_at: float | None = None
+        self.finish_reason: str | None = None  # in the words of chat completions: stop, length, tool_calls
+        self.failure: tuple[str, str] | None = None  # status and text
+        self.closing = False  # the finish reason, the end mark or an error has come
+        self.done = False  # nothing more can change the result
+        self.times: list[float] = []  # of the token-bearing events
+        self.texts: list[str] = []  # their visible text
+        self.thought_events = self.thought_bytes = 0
+        self.id: Any = None
+        self.served_by: tuple[Any, ...] = ()  # the model, and a gateway's provider
+
+    def token(self, now: float, text: str = "", thought: object = None) -> None:
+        self.times.append(now)
+        self.texts.append(text)
+        if thought:
+            self.thought_events += 1
+            self.thought_bytes += len(str(thought).encode(errors="replace"))
+
+    def finish(self, reason: str, now: float) -> None:
+        if self.finished_at is None:
+            self.finish_reason, self.finished_at, self.closing = reason[:400], now, True
+
+    def close(self) -> None:
+        self.done = self.closing = True
+
+    def fail(self, status: str, text: str) -> None:
+        self.failure = self.failure or (status, text)
+        self.close()
+
+    def error(self, error: Any) -> None:
+        """An error that came inside a reply with status 200."""
+        is_limited = isinstance(error, dict) and str(error.get("code")) == "429"
+        self.fail("rate_limited" if is_limited else "error_event", message_of(error))
+
+    def answer(self) -> tuple[str, int | None]:
+        """The text that a reader sees, and the number of the event in which it begins."""
+        text = "".join(self.texts)
+        if "</think>" in text:  # a template may have opened the tag in the prompt
+            answer = text.partition("</think>")[2]
+        else:
+            opening = text.lstrip()[:7]
+            is_cut_tag = self.finish_reason == "length" and "<think>".startswith(opening)
+            answer = "" if opening == "<think>" or is_cut_tag else text
+        if not answer.strip():
+            return "", None
+        start = len(text) - len(answer.lstrip())
+        if start < len(self.texts[0]):
+            return answer, 0
+        return answer, bisect_right(list(accumulate(map(len, self.texts))), start)
+
+
+def decoded(data: bytes, decoder: "msgspec.json.Decoder[T]") -> T | None:
+    """None for a payload that is no JSON object, such as a ping."""
+    try:
+        return decoder.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        if not data.lstrip().startswith(b"{"):
+            return None
+    try:  # a token may end inside a character, which a strict decoder refuses
+        return msgspec.convert(json.loads(data.decode(errors="replace")), decoder.type)
+    except (ValueError, RecursionError, msgspec.ValidationError):
+        raise Malformed("an event is not the JSON of a completion") from None
+
+
+def message_of(error: Any) -> str:
+    while isinstance(error, dict) and (inner := error.get("error") or error.get("message")):
+        parameter = error.get("param")
+        is_unnamed = parameter and isinstance(inner, str) and str(parameter) not in inner
+        error = f"{inner} ({parameter})" if is_unnamed else inner
+    return error if isinstance(error, str) else json.dumps(error)
+
+
+def count(source: Any, *path: str) -> int | None:
+    for key in path:
+        source = source.get(key) if isinstance(source, dict) else None
+    return int(source) if type(source) in (int, float) and 0 <= source < 1 << 40 else None
+
+
+def seconds(source: dict[str, Any], key: str, scale: float) -> float | None:
+    value = source.get(key)
+    return value * scale if isinstance(value, int | float) and 0 <= value < 1e12 else None

@@ -1,0 +1,168 @@
+"""What was measured, how and on what: the part of a report that lets others check it."""
+
+import os
+import shlex
+from urllib.parse import quote
+
+from msgspec import structs
+
+from bench_core.analysis.comparisons import grouped
+from bench_core.analysis.loading import Run
+from bench_core.analysis.runs import Runs
+from bench_core.analysis.summary import BASES, Summary
+from bench_core.record import upgrade
+from bench_core.record.schema import Start
+from bench_core.report.output import Output
+from bench_core.report.table import build
+from bench_core.report.words import counted, seconds
+from bench_core.study.recipe import AnyLoad, Open, Recipe, Rounds
+
+_GLOSSARY = {
+    "Token": "The unit in which a model reads and writes: about three quarters of an English word.",
+    "Stream": "One user who is waiting for a reply. Four streams are four requests at once.",
+    "TTFT": "Time to first token: how long until the reply starts.",
+    "Latency": "How long until the reply is complete.",
+    "Prefill, decode": "Reading the prompt, and then writing the reply token by token.",
+    "Decode per stream": "How fast one user sees the text appear.",
+    "Throughput": "Tokens written each second for all users together. It can rise while each user waits longer.",
+    "p50, p95, p99": "The time within which half, 95% or 99% of the replies came.",
+    "Interval (±)": "The range in which the true figure probably lies, judged by how much the repeats differed.",
+    "Confounder": "A second difference between two targets, which may be the real cause of a gap.",
+}
+
+
+def targets(runs: Runs, output: Output) -> None:
+    by_target = grouped(runs.summaries, lambda point: point.label)
+    firsts = [points[0] for points in by_target]
+    facts = list(dict.fromkeys(name for point in firsts for name in point.facts))
+    rows = [
+        {name: "unknown" if point.facts.get(name) is None else point.facts[name] for name in facts}
+        | {"label": point.label}
+        for point in firsts
+    ]
+    note, columns = "As the study states them, or as the run recorded them.", dict.fromkeys(["label", *facts])
+    output.heading("What was measured")
+    output.table(build("targets", "Facts of each target", rows, columns, note, firsts, with_counts=False))
+    _network(by_target, output)
+    _engines(runs, firsts, output)
+
+
+def _network(by_target: list[list[Summary]], output: Output) -> None:
+    remote = [[point for point in points if point.round_trip_s and point.ttft_p50_s] for points in by_target]
+    lightest = [min(points, key=lambda point: point.ttft_p50_s or 0) for points in remote if points]
+    rows = [
+        structs.asdict(point)
+        | {"region": point.setup["client region"] or "not stated"}
+        | {"share": 100 * (point.round_trip_s or 0) / (point.ttft_p50_s or 1)}
+        for point in lightest
+    ]
+    columns = {"label": None, "region": "Client's region", "round_trip_s": None, "tls_p50_s": None, "ttft_p50_s": None}
+    note = "Against each target's lowest median TTFT."
+    if rows:
+        output.table(
+            build("network", "The network's part", rows, columns | {"share": ("Share of TTFT", "%")}, note, lightest)
+        )
+
+
+def _engines(runs: Runs, firsts: list[Summary], output: Output) -> None:
+    rows = []
+    for point in firsts:
+        run = next(run for run in runs.sources if run.manifest.id == point.run)
+        starts = (entry for entry in run.parts[point.part].entries if isinstance(entry, Start))
+        engine = next((start.engine for start in starts if start.target == point.target), {})
+        pin = run.manifest.plan.models.get(f"{point.family}/{point.target}", {})
+        if engine.get("command") or "file" in pin:
+            model = {"file": pin.get("file"), "sha256": pin.get("sha256")}
+            rows.append(engine | model | {"label": point.label, "command": shlex.join(engine.get("command", []))})
+    columns = dict.fromkeys(["label", "build", "driver"])
+    columns |= {"cpu_features": "Built for", "file": "Model file", "sha256": "SHA-256", "command": None}
+    note = "The command is that of each target's first scenario."
+    if rows:
+        output.table(build("engines", "Engines that the study started", rows, columns, note))
+
+
+def _load_words(load: AnyLoad) -> str:
+    if isinstance(load, Open):
+        schedule = "recorded" if load.text == "trace" else load.arrivals
+        return f"requests left on a {schedule} schedule, whatever the server did"
+    if not isinstance(load, Rounds):
+        return "each stream was refilled at once"
+    measured = f", in {load.rounds} measured rounds after {load.warmup // load.streams} of warm-up"
+    return "requests left together from a barrier" + (measured if load.rounds else "")
+
+
+def _recipe_words(recipe: Recipe, points: list[Summary]) -> str:
+    said = [_load_words(recipe.main)]
+    if len(recipe.loads) > 1:
+        said = [
+            "; and at the same time ".join(f"for {label}, {_load_words(load)}" for label, load in recipe.loads.items())
+        ]
+    if recipe.grader:
+        said = ["each item was asked once, with no prefix, and graded by a program"]
+    elif recipe.length == "free":
+        said.append("and replies ran to their natural end or the limit")
+    if recipe.cache == "shared":
+        said.append("and prompts with a shared opening were timed against prompts with none")
+    if durations := dict.fromkeys(seconds(point.duration_s) for point in points if point.duration_s):
+        said.append(f"for {' and '.join(durations)}, gaps kept")
+    if recipe.repeats > 1:
+        said.append(f"in {recipe.repeats} repeats with warm-ups left out")
+    if recipe.main.text == "prompts":
+        said.append("on the study's own prompts")
+    if recipe.client == "openai":
+        said.append("through the OpenAI SDK")
+    is_short = any({"incomplete", "stopped_early"} & point.codes for point in points)
+    return ", ".join(said) + (" (cut short at some points)" if is_short else "")
+
+
+def _run_words(run: Run) -> str:
+    manifest, where = run.manifest, run.manifest.provenance
+    if manifest.origin != "benchbook":
+        return (
+            f"Measured by {manifest.origin} on {manifest.started[:10]}, and recomputed by benchbook's method "
+            f"{manifest.method} from that tool's own times and token counts; its latency ends at the last chunk."
+        )
+    recipes = {point.scenario: upgrade.planned(point, run.study).recipe for point in reversed(manifest.plan.points)}
+    measured = grouped((point for point in run.points if point.requests_ok), lambda point: point.scenario)
+    region = f", in {run.study.client_region}" if run.study.client_region else ""
+    return (
+        f"Measured on {manifest.started[:10]} with benchbook {where['packages'].get('benchbook', '')} (method "
+        f"{manifest.method}, run {manifest.id}, seed {run.study.seed}, plan {manifest.plan_sha256[:12]}) from "
+        f"{counted(where['cpu']['cores'], 'core')} of {where['cpu']['model']} with "
+        f"{where['memory_bytes'] / 2**30:.0f} GiB, on {where['os']}{region}. "
+        + " ".join(f"In {own[0].scenario}, {_recipe_words(recipes[own[0].scenario], own)}." for own in measured)
+    )
+
+
+def methods(runs: Runs, output: Output) -> None:
+    said = [_run_words(run) for run in runs.sources]
+    if any(run.manifest.origin == "benchbook" for run in runs.sources):
+        said.append(
+            "Times run from the write on an open connection: to the first token for TTFT, and to the finish reason for "
+            "latency. Failed requests were not retried, and are counted apart from the times. Unless a finding says "
+            "otherwise, token counts are the server's own, and input lengths include the chat template."
+        )
+    if bases := dict.fromkeys(point.throughput_basis for point in runs.summaries if point.requests_ok):
+        said.append(f"Throughput is {'; or '.join(BASES[basis] for basis in bases)}.")
+    output.heading("Methods")
+    output.text([" ".join([*said, "Intervals are 95%, with the repeat as the unit."])])
+
+
+def notebooks(runs: Runs, output: Output) -> None:
+    """Addresses are from the current folder, where the page is written."""
+    links = {}
+    for run in runs.sources:
+        is_being_rendered = run.manifest.finished and not run.manifest.files
+        for name in run.parts:
+            page = run.path / name / "notebook.html"
+            if page.exists() or (is_being_rendered and page.with_suffix(".ipynb").exists()):
+                text = f"{name} ({run.manifest.id})" if len(runs.sources) > 1 else name
+                links[text] = quote(os.path.relpath(page).replace(os.sep, "/"))
+    if links:
+        output.heading("Executed notebooks")
+        output.links(links)
+
+
+def glossary(runs: Runs, output: Output) -> None:
+    output.heading("Glossary")
+    output.text([f"{term}: {meaning}" for term, meaning in _GLOSSARY.items()])

@@ -1,0 +1,82 @@
+"""What a reader meets first: the state of the run, the main figures, and whether they are valid."""
+
+from collections import Counter
+
+from bench_core.analysis.runs import Runs
+from bench_core.analysis.summary import Summary
+from bench_core.report import words
+from bench_core.report.output import Output
+from bench_core.report.table import Table, build
+
+_SEVERITIES = ("invalid", "caveat", "note")
+_VERDICTS = {"valid": "valid", "caveats": "with caveats", "invalid": "invalid", "skipped": "not measured"}
+
+
+def status(runs: Runs, output: Output) -> None:
+    verdicts = Counter(point.verdict for point in runs.summaries)
+    tally = ", ".join(f"{verdicts[verdict]} {word}" for verdict, word in _VERDICTS.items() if verdicts[verdict])
+    studies = ", ".join(f"{run.study.name} ({run.manifest.started[:10]})" for run in runs.sources)
+    output.text([f"Study {studies}. {words.counted(len(runs.summaries), 'point')}: {tally}."])
+    warnings = list(runs.findings.message[runs.findings.code.isin(["simulated", "imported"])])
+    for run in runs.sources:
+        if run.manifest.status in ("interrupted", "failed") or (run.is_whole and not run.manifest.finished):
+            own = [point for point in runs.summaries if point.run == run.manifest.id]
+            warnings.append(f"This run is unfinished: {run.manifest.reason or 'it is still running'}.{_missing(own)}")
+    if warnings:
+        output.text(list(dict.fromkeys(warnings)), warning=True)
+    plans = [run.manifest.plan for run in runs.sources]
+    changes = [line for plan in plans for line in plan.notes]
+    changes += [f"Run with {' '.join(plan.overrides)}" for plan in plans if plan.overrides]
+    if changes:
+        output.text(changes)
+
+
+def _missing(points: list[Summary]) -> str:
+    lacking = [point.id for point in points if {"skipped", "incomplete"} & point.codes]
+    more = f" and {len(lacking) - 6} more" if len(lacking) > 6 else ""
+    return f" Missing in whole or in part: {', '.join(lacking[:6])}{more}." if lacking else ""
+
+
+def main_table(runs: Runs) -> Table:
+    points = runs.points[runs.points.speed_test] if runs.points.speed_test.any() else runs.points
+    times = [f"{name}_p{rank}_s" for name in ("ttft", "latency") for rank in (50, 95, 99)]
+    counts = ["requests_ok", "requests_failed", "requests_rate_limited"]
+    figures = ["rate_rps", *times, "decode_tok_s", "throughput_tok_s", "accuracy", *counts, "verdict", "because"]
+    rows = [row | {key: row[key] or None for key in counts[1:]} for row in points.to_dict("records")]
+    model = points.model.iloc[0]
+    is_unsaid = points.model.nunique(dropna=False) == 1 and words.known(model) and model != points.label.iloc[0]
+    note = f"Model: {model}. {words.fixed(points)}" if is_unsaid else words.fixed(points)
+    columns = words.keys(points, "concurrency") | dict.fromkeys(figures)
+    return build("results", "Speed of each point", rows, columns, note, [runs.by_id[name] for name in points.id])
+
+
+def results(runs: Runs, output: Output) -> None:
+    output.heading("Results")
+    output.table(main_table(runs))
+
+
+def validity(runs: Runs, output: Output) -> None:
+    output.heading("Is it valid?")
+    if runs.findings.empty:
+        output.text(["No check found anything."])
+        return
+    rows, points = [], runs.points
+    # A finding about a target is said once, not once for each of its points.
+    for _, same in runs.findings.groupby(["code", "message"], sort=False):
+        labels = list(same.label.unique())
+        own = points[points.label.isin(labels)]
+        if len(same) == len(own):
+            where = "every point"
+        elif len(same) == 1:
+            where = words.setting(own[own.id.isin(same.point)].iloc[0], [*words.varying(own), "rate_rps"])
+        else:
+            where = f"{len(same)} points"
+        label = ", ".join(labels) if len(labels) < 4 else f"{len(labels)} targets"
+        rows.append(same.iloc[0].to_dict() | {"label": label, "where": where})
+    rows.sort(key=lambda row: _SEVERITIES.index(row["severity"]))
+    columns = dict.fromkeys(["label", "where", "severity"]) | {
+        "code": "Finding",
+        "message": "What was seen, and what to do",
+    }
+    note = "Do not quote an invalid point. Quote a point that has caveats with them."
+    output.table(build("findings", "Findings", rows, columns, note))

@@ -1,0 +1,132 @@
+"""Figures and settings in words, for sentences and tables. A row is one of `runs.points`, or of `runs.compare`."""
+
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from statistics import median
+from typing import Any
+
+import pandas as pd
+
+SETTINGS = (
+    "scenario",
+    "task",
+    "input_tokens",
+    "output_tokens",
+    "concurrency",
+    "sampling",
+    "shared_tokens",
+    "time_scale",
+)
+_PHRASES = {
+    "input_tokens": "{} in",
+    "output_tokens": "{} out",
+    "concurrency": "{} streams",
+    "shared_tokens": "{} shared",
+    "time_scale": "time × {}",
+    "rate_rps": "{} req/s",
+    "scenario": "{}",
+    "task": "{}",
+    "label": "{}",
+}
+_SPREADS = {"input_tokens": "input_spread", "output_tokens": "output_spread"}
+
+
+def known(value: Any) -> bool:
+    return isinstance(value, list | dict | tuple) or not (pd.isna(value) or value == "")
+
+
+def digits_for(values: Iterable[float]) -> int:
+    """Three significant digits for a typical figure, and two at least for a small one."""
+    sizes = [abs(value) for value in values if value and math.isfinite(value)]
+    if all(float(size).is_integer() for size in sizes):
+        return 0
+    typical, small = (math.floor(math.log10(size)) for size in (median(sizes), min(sizes)))
+    return min(max(2 - typical, min(1 - small, 3 - typical), 0), 8)
+
+
+def number(value: float) -> str:
+    return f"{value:,.{digits_for([value])}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def seconds(value: float) -> str:
+    if value < 1:
+        return f"{number(value * 1e3)} ms"
+    return f"{number(value)} s" if value < 300 else f"{number(value / 60)} min"
+
+
+def level(row: Any, key: str) -> Any:
+    """A length that varies is its range."""
+    spread = row.get(_SPREADS[key]) if key in _SPREADS else None
+    return f"{spread['min']:,}–{spread['max']:,}" if isinstance(spread, dict) else row.get(key)
+
+
+def _phrase(key: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {item}" for name, item in value.items()) or "default sampling"
+    if not known(value):
+        return ""
+    if key == "concurrency" and value == 1:
+        return "1 stream"
+    text = f"{value:,g}" if isinstance(value, Real) and not isinstance(value, bool) else str(value)
+    return _PHRASES[key].format(text) if key in _PHRASES else f"{key.replace('_', ' ')} {text}"
+
+
+def setting(row: Any, keys: Iterable[str] = ("concurrency", "input_tokens", "output_tokens")) -> str:
+    """As in "4 streams, 128 in, 32 out"."""
+    return ", ".join(filter(None, (_phrase(key, level(row, key)) for key in keys)))
+
+
+def settings_of(points: pd.DataFrame) -> list[str]:
+    """The usual settings, and the axes of a scenario of one's own."""
+    axes = (name for axes in points.get("axes", ()) if isinstance(axes, dict) for name in axes if name != "rate_rps")
+    return list(dict.fromkeys([*SETTINGS, *axes]))
+
+
+def varying(points: pd.DataFrame, without: Sequence[str] = ()) -> list[str]:
+    """The settings in which these points differ."""
+    keys = [key for key in settings_of(points) if key in points and key not in without]
+    rows = points[[key for key in (*keys, *_SPREADS.values()) if key in points]].to_dict("records")
+    return [key for key in keys if len({_phrase(key, level(row, key)) for row in rows}) > 1]
+
+
+def keys(points: pd.DataFrame, *always: str, without: Sequence[str] = ()) -> dict[str, Any]:
+    """The columns of a table that say which point a row is."""
+    shown = {*varying(points, without), *always}
+    return dict.fromkeys(["label", *(key for key in settings_of(points) if key in shown)])
+
+
+def name(row: Any, points: pd.DataFrame, without: Sequence[str] = ()) -> str:
+    """A row's target, with the settings that tell it from the other points."""
+    where = setting(row, varying(points, without))
+    return f"{row['label']} ({where})" if where else str(row["label"])
+
+
+def fixed(points: pd.DataFrame) -> str:
+    """The lengths and load that all these points share, as a sentence."""
+    if points.empty:
+        return ""
+    shared = [key for key in ("input_tokens", "output_tokens", "concurrency") if key not in varying(points)]
+    text = setting(points.iloc[0], shared).replace(" in", " tokens in").replace(" out", " tokens out")
+    return f"All at {text}." if text else ""
+
+
+def results(compared: pd.DataFrame) -> pd.Series:
+    """Each comparison in one cell: its size, its interval and its verdict."""
+    return pd.Series([_result(row) for row in compared.itertuples()], index=compared.index, dtype=object)
+
+
+def _result(row: Any) -> str:
+    verdict = row.verdict.replace("_", " ")
+    if row.metric == "accuracy":
+        return f"{row.difference * 100:+.1f} points ({row.low * 100:+.1f} to {row.high * 100:+.1f}) {verdict}"
+    interval = f" ({row.low:.2f}–{row.high:.2f})" if known(row.low) else ""
+    if known(row.repeats_needed):
+        verdict += f", needs {row.repeats_needed:.0f} repeats"
+    elif known(row.reason):
+        verdict += f", {row.reason}"
+    return f"{row.ratio:.2f}×{interval} {verdict}"

@@ -1,0 +1,1 @@
+"""Commands of their own: audit, import, calibrate and verify."""

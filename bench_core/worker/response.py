@@ -1,0 +1,189 @@
+"""One HTTP response as it arrives. It is given each read with its time, and its API reads the events."""
+
+import json
+import re
+import time
+import zlib
+from collections.abc import Callable
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from bench_core.apis import Api, Reader, chat
+from bench_core.apis.reply import Malformed, Reply, message_of
+from bench_core.record.schema import Request
+from bench_core.worker import tokens
+from bench_core.worker.framing import Framer
+
+MAX_REPLY_BYTES = 64 << 20
+MAX_ERROR_BYTES = 64 << 10
+_BAD_FINISHES = {"error", "abort", "content_filter", "insufficient_system_resource"}
+_NO_PATTERN = (b"", b"")
+_PLAIN = re.compile(rb'[^"\\\x00-\x1f]+').fullmatch  # a JSON string that needs no unescaping
+
+
+class Response(Reply):
+    def __init__(self, api: Api = chat, streamed: bool = True) -> None:  # type: ignore[assignment]
+        super().__init__()
+        self.reader: Reader = api.reader()
+        self.streamed = streamed
+        self.resent = False
+        self.connect_s: float | None = None
+        self.tls_s: float | None = None
+        self.headers_at: float | None = None
+        self.ended_at: float | None = None
+        self.http_status: int | None = None
+        self.headers: dict[str, str] = {}
+        self.body = bytearray()  # of a reply that is not an event stream
+        self._size = 0
+        self._framer: Framer | None = Framer()
+        self._inflate: Any = None
+        self._text_keys = api.TEXT_KEYS
+        self._pattern = _NO_PATTERN  # the bytes before and after the text of the last event
+        self._was_plain = False
+
+    def begin(self, status: int, headers: dict[str, str], now: float) -> None:
+        self.http_status, self.headers, self.headers_at = status, headers, now
+        kind = headers.get("content-type", "")
+        if status != 200 or "application/json" in kind or not (self.streamed or "event-stream" in kind):
+            self._framer = None
+        if headers.get("content-encoding") in ("gzip", "deflate"):
+            self._inflate = zlib.decompressobj(zlib.MAX_WBITS | 32)
+
+    def feed(self, data: bytes, now: float) -> None:
+        """Most events are the one before with other text. Those need no parsing, which halves the cost of a token."""
+        head, tail = self._pattern
+        if head and data.startswith(head) and data.endswith(tail) and _PLAIN(text := data[len(head) : -len(tail)]):
+            self._size += len(data)
+            if self._size <= MAX_REPLY_BYTES:
+                self.times.append(now)
+                self.texts.append(text.decode(errors="replace"))
+                return
+        self._pattern, count = _NO_PATTERN, len(self.times)
+        self._parse(data, now)
+        if len(self.times) == count + 1 and self._was_plain and self._framer and self._framer.took_whole:
+            opening, found, closing = data.partition(b'"%b"' % self.texts[-1].encode(errors="replace"))
+            if (
+                found
+                and opening.endswith(self._text_keys)
+                and found not in closing
+                and not (self._inflate or self.closing)
+            ):
+                self._pattern = (opening + b'"', b'"' + closing)
+
+    def _parse(self, data: bytes, now: float) -> None:
+        try:
+            if self._inflate:
+                data = self._inflate.decompress(data, MAX_REPLY_BYTES + 1)
+            self._size += len(data)
+            if self._size > MAX_REPLY_BYTES:
+                raise Malformed(f"the reply is longer than {MAX_REPLY_BYTES >> 20} MiB")
+            if self._framer is None:
+                self._keep(data, now)
+                return
+            for payload in self._framer.feed(data):
+                if self.done:
+                    break
+                self._was_plain = self.reader.read(payload, self, now)
+        except (Malformed, zlib.error) as error:
+            self.fail("malformed", str(error))
+
+    def _keep(self, data: bytes, now: float) -> None:
+        self.body += data
+        if self.http_status != 200:
+            self.done = self.closing = len(self.body) > MAX_ERROR_BYTES
+        elif self.body[:64].lstrip().startswith((b"data:", b"event:")):  # a stream that calls itself JSON
+            data, self.body, self._framer = bytes(self.body).lstrip(), bytearray(), Framer()
+            inflate, self._inflate = self._inflate, None
+            self._parse(data, now)
+            self._inflate = inflate
+
+    def cut(self, status: str, text: str) -> None:
+        """The connection ended badly. That fails a reply only if it had not finished or been refused."""
+        if self.finished_at is None and self.http_status in (None, 200):
+            self.fail(status, text)
+
+    def end(self, now: float) -> None:
+        self.ended_at = now
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.body) if self.http_status == 200 else None
+        except (ValueError, RecursionError):
+            return None
+
+    def outcome(self) -> tuple[str, str | None]:
+        """The request's status, and what went wrong."""
+        status = self.http_status
+        if status in (401, 403):  # such a body may quote the key, whole or in part
+            return "http_error", f"HTTP {status}: the key was refused"
+        if status is not None and 300 <= status < 400:
+            place = self.headers.get("location", "?").partition("?")[0]
+            return "redirect", f"HTTP {status}: redirected to {place}. Redirects are not followed; use that address"
+        if status not in (None, 200):
+            return "rate_limited" if status == 429 else "http_error", f"HTTP {status}: {self._error_body()}"
+        if self.body and not self.failure and self.first_chunk_at is None:
+            try:
+                self.reader.read(bytes(self.body), self, self.ended_at or self.sent)
+                if self.first_chunk_at is None:
+                    self.error("the reply is not JSON")
+            except Malformed as error:
+                self.fail("malformed", str(error))
+        if self.failure:
+            return self.failure
+        if self.finish_reason in _BAD_FINISHES:
+            return "error_event", f"the finish reason is {self.finish_reason}"
+        if not self.times and not (self.finish_reason and tokens.hidden_reasoning(self, self.reader.usage())):
+            return "empty", "the reply holds no token"
+        return ("ok", None) if self.finish_reason else ("unfinished", "the stream ended with no finish reason")
+
+    def _error_body(self) -> str:
+        if self.headers.get("content-encoding", "identity") not in ("identity", "gzip", "deflate"):
+            return "(the body is compressed in a way that was not asked for)"
+        text = self.body.decode(errors="replace")
+        try:
+            return message_of(json.loads(text))
+        except (ValueError, RecursionError):
+            return text
+
+    def retry_after_s(self) -> float | None:
+        for name, scale in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+            value = self.headers.get(name, "")
+            try:
+                if value.replace(".", "", 1).isdecimal():
+                    return float(value) * scale
+                return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+            except (ValueError, OverflowError):
+                continue
+        return None
+
+    def record(self, row: Request, tokenizer: Callable[[str], int] | None = None) -> None:
+        """Fills in the row."""
+        row.status, row.error = self.outcome()
+        row.http_status, row.finish_reason, row.resent = self.http_status, self.finish_reason, self.resent or None
+        row.connect_s, row.tls_s = self.connect_s, self.tls_s
+        row.headers_s, row.latency_s, row.ended_s = map(self._since, (self.headers_at, self.finished_at, self.ended_at))
+        if self.times:
+            row.chunks_us = [round((moment - self.sent) * 1e6) for moment in self.times]
+            row.response_id = clean(self.id)
+            row.served_by = clean(" via ".join(without_folder(str(name)) for name in self.served_by if name))
+        if self.streamed:
+            row.first_chunk_s = self._since(self.first_chunk_at)
+            if self.times:
+                answer_at = self.answer()[1]
+                row.ttft_s, row.last_token_s = self._since(self.times[0]), self._since(self.times[-1])
+                row.first_answer_s = None if answer_at is None else self._since(self.times[answer_at])
+        tokens.record(row, self, self.reader.usage(), tokenizer, self.streamed)
+
+    def _since(self, moment: float | None) -> float | None:
+        return None if moment is None else round(moment - self.sent, 7)
+
+
+def without_folder(model: str) -> str:
+    """llama.cpp names a model by its path, which says too much of the machine."""
+    return re.split(r"[/\\]", model)[-1] if model.endswith(".gguf") else model
+
+
+def clean(value: object, limit: int = 200) -> str | None:
+    """A server's text as one bounded, printable line."""
+    text = " ".join(str(value or "")[: 4 * limit].split())[:limit]
+    return (text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)) or None

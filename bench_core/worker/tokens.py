@@ -1,0 +1,40 @@
+"""How many tokens a reply had, and how many of them were seen."""
+
+from collections.abc import Callable
+
+from bench_core.apis.reply import Reply, Usage
+from bench_core.record.schema import Request
+
+_SUMMARY_SHARE = 0.7  # streamed reasoning that seems less than this share of the billed is taken for a summary
+
+
+def hidden_reasoning(reply: Reply, usage: Usage) -> int | None:
+    """Billed tokens that were not streamed. Where a summary of the reasoning was, this is an estimate."""
+    reported, answer = usage.reasoning, "".join(reply.texts)
+    if not reported or "</think>" in answer:
+        return None
+    answer_tokens = (usage.output or 0) - reported
+    if answer and answer_tokens > 0:  # the answer shows how many tokens this server's events and bytes stand for
+        events, size = len(reply.texts) - reply.texts.count(""), len(answer.encode(errors="replace"))
+        times = max(reply.thought_events / events, reply.thought_bytes / size)
+        if times * answer_tokens < _SUMMARY_SHARE * reported:
+            return reported - round(times * answer_tokens)
+    is_summary = reply.thought_bytes < reported  # a token is at least one byte
+    return reported - max(reply.thought_events, reply.thought_bytes // 4) if is_summary else None
+
+
+def record(row: Request, reply: Reply, usage: Usage, tokenizer: Callable[[str], int] | None, streamed: bool) -> None:
+    """Fills in the row's counts. The tokenizer is for a server that reports no usage."""
+    tokens, row.token_source = usage.output, "usage"
+    if not tokens and tokenizer and not reply.thought_events:
+        tokens, row.token_source = tokenizer("".join(reply.texts)), "tokenizer"
+    if not tokens:
+        tokens, row.token_source = len(reply.times), "chunks"
+    row.output_tokens, row.input_tokens, row.cached_tokens = tokens, usage.input, usage.cached
+    row.first_chunk_tokens = usage.first_event if usage.first_event and usage.first_event < tokens else None
+    row.hidden_tokens = hidden_reasoning(reply, usage)
+    row.reasoning_tokens = usage.reasoning
+    if not row.reasoning_tokens and streamed and (reply.thought_events or "think>" in "".join(reply.texts)):
+        answer_at = reply.answer()[1]
+        row.reasoning_tokens = tokens if answer_at is None else round(tokens * answer_at / len(reply.times))
+    row.engine_prefill_s, row.engine_decode_s = usage.prefill_s, usage.decode_s

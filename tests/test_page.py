@@ -1,0 +1,133 @@
+"""A page, on frames of the user's own and into a folder that is used again."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+import seaborn as sns
+from support import closed, recorded, reference, row, steady, study, table_of
+
+import bench_core
+from bench_core.errors import BadInput
+
+OWN = pd.DataFrame({"x": [1, 2, 1, 2], "change": [-3.0, 1.0, -1.0, 2.0], "kind": list("aabb"), "tokens_per_s": 900.0})
+
+
+@pytest.fixture
+def runs():
+    data = study([reference("a"), reference("b")], closed(concurrency=[1, 2], requests=8, repeats=2))
+    return recorded(data, lambda point: steady(point, 1), out="run")
+
+
+def lines(name):
+    return [
+        [cell.strip() for cell in line.split("|")[1:-1]]
+        for line in Path(f"out/tables/{name}.md").read_text().splitlines()
+    ]
+
+
+def test_a_unit_is_declared_and_never_guessed(runs, shown):
+    page = bench_core.Page(runs, "out")
+    page.table(OWN, name="whole")
+    page.table({"tokens_per_s": ("Speed", "tokens/s"), "wait_s": ("Wait", "ms")}, OWN.assign(wait_s=0.25), "declared")
+    assert lines("whole")[0][-1] == "Tokens per s"
+    assert lines("whole")[2][-1] == "900"
+    assert lines("declared")[0] == ["Speed (tokens/s)", "Wait (ms)"]
+    assert lines("declared")[2] == ["900", "250"]
+
+
+def test_a_table_is_pivoted_by_us_or_by_pandas(runs, shown):
+    page = bench_core.Page(runs, "out")
+    page.table(["label"], name="ours", across="concurrency", values="throughput_tok_s")
+    page.table(OWN.pivot(index="kind", columns="x", values="change"), name="theirs")
+    assert lines("ours")[0] == ["Target", "Throughput (tok/s) at 1 stream", "Throughput (tok/s) at 2 streams"]
+    assert lines("ours")[3] == ["b", "8.00", "15.99"]
+    assert lines("theirs")[2] == ["a", "-3", "1"]
+    with pytest.raises(BadInput, match="two rows would share a cell"):
+        page.table(["scenario"], across="concurrency", values="throughput_tok_s")
+
+
+@pytest.mark.parametrize(("frame", "hue"), [(OWN, "kind"), (OWN.rename(columns={"kind": "label"}), "label")])
+def test_a_figure_of_one_s_own_frame_draws_what_was_asked(runs, shown, frame, hue):
+    for ax, rows in bench_core.Page(runs).figure(
+        frame.replace({"a": "one", "b": "two"}), "own", "Own", columns={"change": ("Change", "%")}
+    ):
+        sns.lineplot(rows, x="x", y="change", hue=hue, ax=ax)
+    assert ax.get_ylim()[0] < -3
+    assert ax.get_ylabel() == "Change (%)"
+    assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["one", "two"]
+
+
+def test_a_caption_counts_the_invalid_points_that_are_not_drawn(shown):
+    failed = [{"sent_s": 0, "ended_s": 1, "status": "timeout", "error": "late"}]
+    data = study([reference("a"), reference("b")], closed())
+    page = bench_core.Page(recorded(data, lambda point: steady(point, 1) if point.target == "a" else failed))
+    for ax, rows in page.figure(page.points, "speed", "Speed"):
+        sns.scatterplot(rows, x="concurrency", y="throughput_tok_s", ax=ax)
+    assert "Not drawn: 1 invalid point." in shown[0]["text/plain"]
+
+
+def test_each_capacity_run_has_its_own_limits():
+    for name, limit in (("strict", "100ms"), ("loose", "2s")):
+        scenario = {"notebook": "capacity", "rate": 1, "duration": "4s", "slo": {"latency": limit}}
+        recorded(study(reference(), scenario), lambda _: [row(n, 1, scheduled_s=n) for n in range(4)], out=name)
+    table = table_of(bench_core.load_runs("strict", "loose"), "capacity", "capacity")
+    assert [line["Limits"] for line in table] == [
+        f"latency ≤ {limit} for 95% of requests" for limit in ("100 ms", "2 s")
+    ]
+
+
+def test_an_edited_draft_is_kept_and_another_run_s_files_are_set_aside(runs, shown):
+    bench_core.Page(runs, "out").show("results", "comparison")
+    Path("out/draft.md").write_text("My words")
+    bench_core.Page(runs, "out").show("results")
+    assert Path("out/earlier/1/draft.md").read_text() == "My words"
+    assert "draft.md had been edited" in str(shown)
+    other = recorded(study(reference("c"), closed()), lambda point: steady(point, 1))
+    bench_core.Page(other, "out").show("results")
+    assert {path.stem for path in Path("out/tables").iterdir()} == {"results"}
+    assert Path("out/earlier/2/tables/comparison.md").exists()
+
+
+def test_a_cell_that_is_run_again_does_not_double_its_section(runs, shown, monkeypatch):
+    history = SimpleNamespace(input_hist_raw=['page.show("results")'])
+    shell = SimpleNamespace(parent_header={"metadata": {"cellId": "c"}}, history_manager=history, execution_count=1)
+    monkeypatch.setattr("bench_core.report.draft.get_ipython", lambda: shell)
+    page = bench_core.Page(runs, "out")
+    for shell.execution_count in (1, 2):
+        page.show("results")
+    assert Path("out/draft.md").read_text().count("## Results") == 1
+
+
+def test_a_link_leads_from_the_notebook_to_the_file(runs, shown):
+    bench_core.Page(runs, "my post").show("results")
+    assert 'href="my%20post/tables/results.md"' in str(shown)
+
+
+def test_a_finished_run_as_out_gets_a_message_and_no_file(runs, shown):
+    bench_core.Page(runs, "run").show("results")
+    assert "Nothing is written" in shown[0]["text/plain"]
+    assert not Path("run/tables").exists()
+
+
+def test_headings_and_text_stay_text(runs, shown):
+    page = bench_core.Page(runs, "out")
+    page.heading("<b>")
+    page.text(["*one*", "two"])
+    assert Path("out/draft.md").read_text() == "# s\n\n## &lt;b&gt;\n\n- \\*one\\*\n- two\n"
+
+
+def test_chunks_are_a_frame_of_events_with_their_gaps():
+    rows = [row(10, 0.5, 3, chunks_us=[100_000, 300_000, 350_000]), row(11, 0.5, 1, chunks_us=[200_000])]
+    chunks = recorded(study(reference(), closed()), lambda _: rows).chunks
+    assert list(chunks.at_s) == pytest.approx([10.1, 10.3, 10.35, 11.2])
+    assert list(chunks.gap_s.fillna(-1)) == pytest.approx([-1, 0.2, 0.05, -1])
+
+
+def test_points_compare_across_an_axis_a_target_or_a_run(runs):
+    assert list(runs.compare(across="concurrency", metrics="throughput_tok_s").ratio) == pytest.approx([2, 2])
+    assert set(runs.compare().verdict) == {"tie"}
+    recorded(study(reference("a"), closed(requests=8, repeats=2)), lambda point: steady(point, 2), out="later")
+    across_runs = bench_core.load_runs("run", "later").compare(across="run", metrics="latency_p50_s")
+    assert list(across_runs.ratio) == pytest.approx([2])
