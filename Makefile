@@ -3,7 +3,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 STAMP := .venv/.ready
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lab
+.PHONY: demo test test-engines lab
 
 demo: $(STAMP)
 	.venv/bin/benchbook run demo
@@ -14,6 +14,16 @@ test: $(STAMP)
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 	.venv/bin/pytest -q -n 3 --dist worksteal
+
+# One conformance suite on real servers. llama-server 6191 is in .venv/; the others need conda or micromamba.
+test-engines: $(STAMP) .engines/llama-9222 .engines/ollama
+	.venv/bin/pytest -q tests/engines
+
+.engines/llama-9222: SPEC = llama.cpp=9222=cpu*
+.engines/ollama: SPEC = ollama=0.24.0=cpu*
+.engines/%:
+	@test -n "$(CONDA)" || { echo "The engines come from conda-forge: install micromamba or conda."; exit 1; }
+	"$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/$@" --override-channels --channel conda-forge "$(SPEC)"
 
 lab: $(STAMP)
 	.venv/bin/jupyter lab --LabApp.default_url=/lab/tree/notebooks/rounds.ipynb

@@ -109,16 +109,23 @@ def _agreed() -> bool:
 @click.option("--warmup", type=int, help="Requests before those.  [default: 1 a stream, at least 2]")
 @click.option("--repeats", default=3, show_default=True)
 @click.option("--api-key-env", metavar="NAME", help="The environment variable that holds the key.")
+@click.option("--metrics-url", multiple=True, metavar="URL", help="The server's Prometheus page, as a second witness.")
 @out_option
 def quick(
-    url: str, model: str | None, concurrency: str, api_key_env: str | None, out: Path | None, **numbers: int | None
+    url: str,
+    model: str | None,
+    concurrency: str,
+    api_key_env: str | None,
+    metrics_url: tuple[str],
+    out: Path | None,
+    **numbers: int | None,
 ) -> int:
     """Benchmark one OpenAI-compatible endpoint."""
     from bench_core.runner import conduct
     from bench_core.runner.plan import draft
     from bench_core.study.quick import quick_study
 
-    loaded, text = quick_study(url, model, api_key_env, concurrency, numbers)
+    loaded, text = quick_study(url, model, api_key_env, list(metrics_url), concurrency, numbers)
     return conduct.start(draft(loaded), out, study_text=text)
 
 
@@ -126,8 +133,9 @@ def quick(
 @click.argument("study")
 @set_option
 @only_option
-def plan(study: str, overrides: tuple[str], only: tuple[str]) -> None:
-    """Validate a study and show what it would do. Sends nothing."""
+@click.option("--check", is_flag=True, help="Ask the endpoints and hubs whether the models exist. Generates nothing.")
+def plan(study: str, overrides: tuple[str], only: tuple[str], check: bool) -> int:
+    """Validate a study and show what it would do. Sends nothing, unless you give --check."""
     from bench_core.engines.launch import missing
     from bench_core.runner import preview
     from bench_core.runner.plan import draft, lacks
@@ -140,6 +148,15 @@ def plan(study: str, overrides: tuple[str], only: tuple[str]) -> None:
     )
     drafted.notes += dict.fromkeys([*lacks(drafted), *programs])
     say(preview.describe(drafted))
+    if not check:
+        return 0
+    from bench_core.runner import availability
+
+    answers = []
+    for name, answer, detail in availability.check(drafted):
+        say(f"{name}: {answer} ({detail.rstrip('.')})")
+        answers.append(answer)
+    return 3 if availability.MISSING in answers else 0
 
 
 @main.command()

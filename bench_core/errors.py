@@ -2,12 +2,16 @@
 
 import difflib
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+_SCROLL_HERE = "setTimeout(() => element.scrollIntoView({block: 'center'}), 700)"
 
 
 class Explained(Exception):
@@ -24,6 +28,12 @@ class BadInput(Explained):
     """Something is wrong with what the user gave, and nothing was sent."""
 
     exit_status = 2
+
+
+class Damaged(Explained):
+    """A sealed run is no longer what was measured."""
+
+    exit_status = 3
 
 
 class Unavailable(Explained):
@@ -63,6 +73,8 @@ def stops_the_notebook(function: Callable[P, T]) -> Callable[P, T]:
             shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
             names: dict[str, Any] = shell.user_ns if shell else {}
             names |= {name: NotMade(error) for name in ("plan", "runs", "page") if names.get(name, 0) is None}
+            if shell and "JPY_SESSION_NAME" in os.environ:  # Run All has scrolled to the end, away from the message
+                sys.modules["IPython"].display.display({"application/javascript": _SCROLL_HERE}, raw=True)
             raise
 
     return guarded

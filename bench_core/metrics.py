@@ -87,10 +87,18 @@ def littles_throughput(streams: float, tokens: float, latency: float) -> float:
 
 def tpot_of(rows: Any) -> np.ndarray:
     """Of one request, or of a frame of them."""
-    return tpot(rows.ttft_s, rows.last_token_s, rows.output_tokens, rows.first_chunk_tokens, rows.hidden_tokens)
+    by_usage = tpot(rows.ttft_s, rows.last_token_s, rows.output_tokens, rows.first_chunk_tokens, rows.hidden_tokens)
+    timed = _numbers(rows.timed_tokens)
+    return np.where(np.isnan(timed), by_usage, tpot(rows.ttft_s, rows.last_token_s, timed, 0))
 
 
-def within_limits(slo: Slo, rows: Any) -> np.ndarray:
+def is_stalled(gaps_s: ArrayLike, least_s: float, factor: float) -> bool:
+    """Whether one reply's longest gap is long, and far longer than its usual one."""
+    gaps = _numbers(gaps_s)
+    return bool(len(gaps) and gaps.max() > least_s and gaps.max() > factor * np.median(gaps))
+
+
+def within_limits(slo: Slo, rows: Any, longest_gap_s: ArrayLike | None) -> np.ndarray:
     """Whether a request, or each in a frame, met the limits, counted from its scheduled time. A failure is a miss."""
     met = np.asarray(rows.status == "ok", dtype=bool)
     delay = np.nan_to_num(_numbers(rows.sent_s) - _numbers(rows.scheduled_s))
@@ -99,6 +107,8 @@ def within_limits(slo: Slo, rows: Any) -> np.ndarray:
             met = met & (_numbers(value) + delay <= limit)
     if slo.tpot_s is not None:  # a reply that came in one piece kept nobody waiting between tokens
         met = met & ~(tpot_of(rows) > slo.tpot_s)
+    if slo.gap_s is not None:
+        met = met & ~(_numbers(longest_gap_s) > slo.gap_s)
     return met
 
 
@@ -119,18 +129,37 @@ def cost(target: Target, input_tokens: float, output_tokens: float, seconds: flo
 
 
 def energy_j(times: ArrayLike, power_w: ArrayLike, counter_j: ArrayLike, begin: float, end: float) -> float | None:
-    """One device's energy over a window: from its counter if that is whole, else by integrating its power."""
+    """One device's energy over a window: from its counter if that is whole and fresh enough, else from its power."""
     at, power, counter = _numbers(times), _numbers(power_w), _numbers(counter_j)
-    counted = ~np.isnan(counter)
-    use_counter = counted.sum() > 1 and bool((np.diff(counter[counted]) >= 0).all())
-    known = counted if use_counter else ~np.isnan(power)
-    at = at[known]
+    counted, known = ~np.isnan(counter), ~np.isnan(power)
+    joules = _from_counter(at[counted], counter[counted], begin, end)
+    if joules is not None or (grid := _grid(at[known], begin, end)) is None:
+        return joules
+    return float(np.trapezoid(np.interp(grid, at[known], power[known]), grid) * (end - begin) / (grid[-1] - grid[0]))
+
+
+def _grid(at: np.ndarray, begin: float, end: float) -> np.ndarray | None:
+    """The window's ends and the samples between. None unless they cover nearly all of it."""
     slack = 0.05 * (end - begin)
     if len(at) < 2 or at[0] > begin + slack or at[-1] < end - slack or min(end, at[-1]) <= max(begin, at[0]):
         return None
-    grid = np.concatenate([[max(begin, at[0])], at[(at > begin) & (at < end)], [min(end, at[-1])]])
-    if use_counter:
-        joules = np.diff(np.interp(grid[[0, -1]], at, counter[known]))[0]
-    else:
-        joules = np.trapezoid(np.interp(grid, at, power[known]), grid)
-    return float(joules * (end - begin) / (grid[-1] - grid[0]))
+    return np.concatenate([[max(begin, at[0])], at[(at > begin) & (at < end)], [min(end, at[-1])]])
+
+
+def _from_counter(at: np.ndarray, counter: np.ndarray, begin: float, end: float) -> float | None:
+    """A reading that repeats the last is stale, and says nothing of its own time."""
+    steps = np.diff(counter)
+    if len(steps) == 0 or (steps < 0).any():
+        return None
+    if (steps > 0).all():
+        grid = _grid(at, begin, end)
+        if grid is None:
+            return None
+        first, last = grid[[0, -1]]
+        return float(np.diff(np.interp([first, last], at, counter))[0] * (end - begin) / (last - first))
+    at, counter = at[1:][steps > 0], counter[1:][steps > 0]
+    inside = np.flatnonzero((at >= begin) & (at <= end))
+    if len(inside) < 2 or end - begin < 2 * np.median(np.diff(at)):
+        return None
+    first, last = inside[[0, -1]]
+    return float((counter[last] - counter[first]) * (end - begin) / (at[last] - at[first]))

@@ -83,8 +83,8 @@ class Scripted(ThreadingHTTPServer):
     request_queue_size = 512
     block_on_close = False
 
-    def __init__(self, script=Call.reply, everything=False, tls=None):
-        super().__init__(("127.0.0.1", 0), Call)
+    def __init__(self, script=Call.reply, everything=False, tls=None, port=0):
+        super().__init__(("127.0.0.1", port), Call)
         self.script, self.everything, self.lock = script, everything, threading.Lock()
         self.calls, self.probes, self.seen, self.over = [], [], [], threading.Event()
         if tls:

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 import bench_core
 from bench_core import cli
 from bench_core.record import folder, journal, store
-from bench_core.record.schema import Block, Request, Sample, Start
+from bench_core.record.schema import Block, Counted, Request, Sample, Start
 from bench_core.report.page import every_section
 from bench_core.runner import lifecycle, pinning
 from bench_core.runner.measuring import measure_part
@@ -98,7 +98,7 @@ def steady(point, latency, repeats=None):
     return rows
 
 
-def recorded(data, rows_of, samples=(), out=None, **start):
+def recorded(data, rows_of, samples=(), out=None, stopped_in=None, counted=None, **start):
     """A run whose rows are `rows_of(point)`. A point with none is skipped."""
     run, manifest = pinning.pin(drafted(data), Path(out or f"run{next(_numbers)}"))
     ids = itertools.count()
@@ -121,7 +121,10 @@ def recorded(data, rows_of, samples=(), out=None, **start):
                 Start(target=point.target, attempt=1, time_s=0, skipped=None if rows else "it did not start", **start),
             )
             for block in sorted({item.block for item in rows}):
-                journal.log(part, Block(point=point, block=block, attempt=1, nonce=0, started_s=0, status="complete"))
+                ending = "interrupted" if block == stopped_in else "complete"
+                entry = Block(point=point, block=block, attempt=1, nonce=0, started_s=0, status=ending)
+                entry.counted = counted and Counted(**counted)
+                journal.log(part, entry)
             journal.Journal(part / "rows-0001.jsonl").append(rows)
             journal.Journal(part / "samples-0001.jsonl").append(
                 Sample(target=point.target, **fields) for fields in samples

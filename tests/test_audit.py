@@ -2,6 +2,7 @@
 
 import csv
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -140,3 +141,38 @@ def test_a_vllm_result_is_recomputed():
 def test_a_throughput_s_unit_is_converted_or_left_unchecked(header, cell, ratios):
     Path("t.csv").write_text(f"Streams,Output tokens,Latency (s),{header}\n100,100,2.00,{cell}\n")
     assert [row["ratio"] for row in audit("t.csv")[1]["checked"]] == pytest.approx(ratios)
+
+
+def test_a_table_with_an_article_s_own_headers_is_checked():
+    status, result = audit(DATA / "inputs" / "table-concurrent-requests.md")
+    assert status == 0
+    assert [row["fits"] for row in result["checked"]] == [True, True]
+
+
+@pytest.mark.parametrize("load", ["Concur", "batch", "Concurrent requests"])
+def test_headers_are_matched_by_their_words(load):
+    result = audit(write(f"{load},ISL,OSL,FTL (ms),E2E (s),tok/s\n4,100,50,80,2,100\n", "t.csv"))[1]
+    assert result["columns"].keys() == {"concurrency", "input_tokens", "output_tokens", "ttft", "latency", "throughput"}
+    assert result["checked"][0]["ratio"] == 1
+
+
+def test_latency_is_derived_from_ttft_and_tpot():
+    result = audit(DATA / "inputs" / "table-ttft-tpot.md", "--output-tokens", 128)[1]
+    assert result["checked"][0]["implied_tok_s"] == pytest.approx(128 / (0.05 + 127 * 0.01))
+    assert [row["fits"] for row in result["checked"]] == [True, True, True, False]
+    assert all(6 in question["lines"] for question in result["questions"])
+
+
+def test_what_an_import_does_not_say_is_null_and_its_date_is_its_end():
+    manifest = import_run(DATA / "inputs" / "import-unknowns.json", Path("run").absolute(), None)
+    point = only(finish(Path("run"), manifest))
+    assert point["requests_unanswered"] is None
+    assert point["requests_at_limit"] is None
+    assert manifest.started_unix_s == pytest.approx(time.mktime((2026, 1, 1, 12, 0, 0, 0, 0, -1)) - 2.004, abs=1e-3)
+
+
+def test_a_429_in_an_import_is_a_rate_limit():
+    result = json.loads((DATA / "inputs" / "import-unknowns.json").read_text())
+    result["errors"][0] = "Too Many Requests"
+    runs = finish(Path("run"), import_run(Path(write(result, "v.json")), Path("run").absolute(), None))
+    assert only(runs)["failures"] == {"rate_limited": 1}

@@ -22,6 +22,7 @@ from support import (
 import bench_core
 from bench_core.engines import convert, launch, llama_server, model_files
 from bench_core.engines.llama_server import Needs
+from bench_core.engines.server import cause_of_death
 from bench_core.errors import BadInput
 from bench_core.study.loader import load_study
 from bench_core.study.targets import LlamaSettings, Tokenizer
@@ -129,3 +130,44 @@ def test_the_real_model():
     assert point["output_tokens_total"] == 16
     assert point["cached_tokens_p50"] == 0
     assert codes(point)["engine_level"] == "note"
+
+
+@pytest.mark.parametrize("draft", ["mtp", "dflash", "dspark", "eagle3"])
+def test_a_draft_model_is_chosen_only_by_its_exact_name(draft):
+    names = [f"{draft}-m-Q8_0.gguf", "m-Q8_0.gguf"]
+    assert model_files.choose_gguf("r", names, "Q8_0") == ["m-Q8_0.gguf"]
+    assert model_files.choose_gguf("r", names, names[0]) == names[:1]
+
+
+def test_the_newest_llama_server_is_recorded_and_its_features_are_not_checked():
+    assert llama_server.version("version: 1.0.0-dev (build 1, commit f5e6915)") == {
+        "build": "f5e6915",
+        "build_number": "1",
+    }
+    flags, lacking = llama_server.flags(LlamaSettings(mmap=False), Needs(1, 1, False), NEW + " --load-mode")
+    assert flags[-2:] == ["--load-mode", "none"]
+    assert lacking == []
+
+
+def test_the_first_specific_error_names_a_death():
+    log = [
+        "(EngineCore pid=7) ERROR 12-01 [core.py:900] Traceback (most recent call last):",
+        "(EngineCore pid=7) ERROR [core.py:900] torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB",
+        "(APIServer pid=1) RuntimeError: Engine core initialization failed. See root cause above.",
+    ]
+    assert cause_of_death("\n".join(log)) == "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"
+
+
+def test_ollama_gets_the_scenario_s_slots_and_context():
+    target = {"name": "t", "engine": "ollama", "model": "qwen3:8b"}
+    said = invoke("plan", write(study(target, closed(concurrency=4, input_tokens=3000)))).output
+    assert "OLLAMA_NUM_PARALLEL=4 OLLAMA_CONTEXT_LENGTH=3072" in said
+
+
+def test_plan_check_finds_a_retired_model_and_generates_nothing(serve):
+    server = serve()
+    targets = [{"name": name, "url": server.url, "model": name} for name in ("m", "retired")]
+    result = invoke("plan", write(study(targets)), "--check")
+    assert result.exit_code == 3
+    assert "m: found (m)\nretired: missing (the server does not list retired)" in result.output
+    assert not server.seen

@@ -19,6 +19,7 @@ SECTIONS = (
     "status headline results validity details comparison ranking factors size streams gpus ceiling cost use_cases "
     "sustained resources capacity prefix_cache reasoning quality targets methods notebooks glossary"
 )
+REVISED = {"Caption", "Also differs"}  # what a later analysis has corrected
 REPORTS = {"seven": ["seven"], "both": ["seven", "again"]}
 
 
@@ -31,8 +32,8 @@ def old(tmp_path_factory):
     return folder
 
 
-def cells(text):
-    return [row[:-1] for row in csv.reader(io.StringIO(text))]  # less the caption
+def columns(text):
+    return {header: cells for header, *cells in zip(*csv.reader(io.StringIO(text)), strict=True)}
 
 
 @pytest.mark.parametrize("name", ["seven", "again"])
@@ -57,9 +58,10 @@ def test_its_runs_give_the_same_figures_and_tables(old, report):
         numbers = {key: value for key, value in before.items() if isinstance(value, int | float)}
         assert {key: now[key] for key in numbers} == pytest.approx(numbers)
     tables = every_section(runs).tables
-    assert tables.keys() == {path.stem for path in (old / report / "tables").iterdir()}
-    for name, table in tables.items():
-        assert cells(writers.csv_text(table)) == cells((old / report / "tables" / f"{name}.csv").read_text()), name
+    for path in (old / report / "tables").glob("*.csv"):
+        before, now = columns(path.read_text()), columns(writers.csv_text(tables[path.stem]))
+        for header in before.keys() - REVISED:
+            assert now[header] == before[header], path.name
 
 
 def test_every_released_section_shows_and_draws_the_same_figures(old, shown):

@@ -72,7 +72,7 @@ def test_message_lists_sharegpt_and_plain_text():
     [
         ("f.csv", b" \n", "f.csv:1: the file is empty"),
         ("f.csv", b"prompt\n", "no rows"),
-        ("f.csv", b"question\nWhy?\n", "no header with a 'prompt' column"),
+        ("f.csv", b"query\nWhy?\n", "no header with a 'prompt' column"),
         ("f.csv", b"prompt\nOne, two\n", "f.csv:2: more cells than the header"),
         ("f.csv", b'prompt\n"One\nTwo\n', "f.csv:2: broken quoting"),
         ("f.csv", b"id,prompt\n1,\n", "f.csv:2: the prompt is empty"),

@@ -181,3 +181,17 @@ def test_streams_cut_after_or_before_their_first_token_name_the_likely_cause(sta
     rows = [row(0, 1), *({"sent_s": n, "ended_s": 0.1, "status": status, "error": "cut"} for n in range(3))]
     found = only(recorded(study(reference(), closed()), lambda _: rows))["findings"]
     assert "--interrupt_requests false" in next(item["message"] for item in found if item["code"] == "errors")
+
+
+def test_a_repeat_that_was_stopped_early_does_not_change_the_basis():
+    def rows_of(point):
+        return [item for item in steady(point, 1, [1, 1, 1]) if item["block"] < 2 or item["sent_s"] < 2001]
+
+    runs = recorded(study(TARGET, closed(concurrency=4, requests=16, repeats=3)), rows_of, stopped_in=2)
+    assert only(runs)["throughput_basis"] == "steady"
+    assert only(runs)["throughput_tok_s"] == pytest.approx(32)
+
+
+def test_answers_that_the_limit_cut_are_a_finding():
+    rows = [row(n, 1, item=n, correct=False, format_ok=False, finish_reason="length") for n in range(5)]
+    assert codes(point_of({"notebook": "quality", "tasks": "code", "items": 5}, rows))["answers_cut"] == "caveat"

@@ -159,3 +159,59 @@ def test_https_proxy_and_no_proxy(secure, monkeypatch, exempt):
         proxy.shutdown()
     assert bool(proxy.heads) != exempt
     assert all("Basic bWU6cEBzcw==" in head for head in proxy.heads)
+
+
+def test_a_server_that_refuses_a_small_limit_is_measured(serve):
+    def script(call):
+        error = {"message": "integer below minimum value. Expected a value >= 16", "param": "max_tokens"}
+        call.answer(400, {"error": error}) if call.wanted < 16 else call.reply()
+
+    assert only(measure(study(serve(script, True).url, closed(output_tokens=32))))["requests_ok"] == 4
+
+
+def test_a_refusal_shows_the_last_error_with_the_provider_s_words(serve):
+    def script(call):
+        gateway = {"message": "Provider returned error", "metadata": {"raw": "this model needs an image"}}
+        call.answer(400, {"error": "ignore_eos is unknown" if "ignore_eos" in call.body else gateway})
+
+    assert (
+        "Provider returned error: this model needs an image" in only(measure(study(serve(script, True).url)))["because"]
+    )
+
+
+def test_reaching_the_probe_s_limit_does_not_prove_a_forced_length(serve):
+    server = serve(lambda call: call.stream(*[delta(" a")] * 40, delta(finish="stop"), usage(40, 128), "[DONE]"))
+    runs = measure(study(server.url, closed(output_tokens=64)))
+    assert not preflight(runs)["forced_length"]
+    assert codes(only(runs))["output_length"] == "caveat"
+
+
+def test_one_refused_value_affects_its_own_point_only(serve):
+    def script(call):
+        is_refused = call.body.get("reasoning_effort") == "xhigh"
+        call.answer(400, {"error": "reasoning_effort cannot be xhigh"}) if is_refused else call.reply()
+
+    server, efforts = serve(script, True), ["xhigh", "low", "high"]
+    runs = measure(study(server.url, closed(sampling=[{"reasoning_effort": effort} for effort in efforts])))
+    assert ["setting_dropped" in codes(point) for point in runs.entries] == [True, False, False]
+    assert {body.get("reasoning_effort") for body in server.bodies} == {None, "low", "high"}
+
+
+def test_a_403_gives_the_server_s_reason_less_any_key(serve, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "hush-0123456789")
+    server = serve(lambda call: call.answer(403, {"error": "hush-01...6789 has no access to this model"}), True)
+    point = only(measure(study({"name": "t", "url": server.url, "api_key_env": "MY_KEY"})))
+    assert "HTTP 403: [key] has no access to this model" in point["because"]
+
+
+def test_running_usage_is_asked_for_where_the_server_has_it(serve):
+    def script(call):
+        if not call.body.get("stream_options", {}).get("continuous_usage_stats"):
+            return call.reply()
+        events = [delta(" a") | {"usage": {"completion_tokens": n + 1}} for n in range(call.wanted)]
+        call.stream(*events, delta(finish="length"), usage(call.wanted, len(call.text.split())), "[DONE]")
+
+    counting, plain = serve(script, True), serve()
+    measure(study([{"name": "a", "url": counting.url}, {"name": "b", "url": plain.url}]))
+    assert counting.bodies[0]["stream_options"] == {"include_usage": True, "continuous_usage_stats": True}
+    assert plain.bodies[0]["stream_options"] == {"include_usage": True}

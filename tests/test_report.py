@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 import seaborn as sns
 from python_calamine import CalamineWorkbook
-from support import RELAXED, ROOT, closed, measure, recorded, reference, said, steady, study
+from support import RELAXED, ROOT, closed, measure, recorded, reference, row, said, steady, study
 
 import bench_core
 from bench_core.errors import BadInput
@@ -185,3 +185,13 @@ def test_a_pasted_table_names_its_one_model_and_says_what_a_caveat_means():
 def test_the_gain_from_more_streams_has_its_interval(repeats, interval):
     runs = recorded(study(reference(), closed(concurrency=[1, 2], requests=8, repeats=repeats)), lambda p: steady(p, 1))
     assert f"2 streams give 2.00× the throughput of 1 ({interval})" in said(runs, "streams")
+
+
+def test_terminal_escapes_in_facts_and_replies_reach_no_export(shown):
+    red = "\x1b[31mred\x9b"
+    rows = [row(0, 1, item=0, correct=False, format_ok=False, prompt="Q", reply=red, expected="A")]
+    data = study(reference() | {"facts": {"model": red}}, {"notebook": "quality", "tasks": "code", "items": 1})
+    bench_core.Page(recorded(data, lambda _: rows), "out").show(*SECTIONS)
+    texts = [path.read_text() for path in Path("out").rglob("*.*") if path.suffix not in (".png", ".xlsx")]
+    assert not any("\x1b" in text or "\x9b" in text for text in texts)
+    assert r"\x1b[31mred" in Path("out/tables/failures.csv").read_text()

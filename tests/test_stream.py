@@ -29,10 +29,7 @@ def read(*timed, status=200, headers=None, count=None, end=1000):
 
 
 def tpot_ms(row):
-    return (
-        float(metrics.tpot(row.ttft_s, row.last_token_s, row.output_tokens, row.first_chunk_tokens, row.hidden_tokens))
-        * 1000
-    )
+    return float(metrics.tpot_of(row)) * 1000
 
 
 def tokens(first, count, gap=10, **fields):
@@ -311,3 +308,9 @@ def test_an_event_with_a_name_takes_the_fast_path_and_an_error_does_not():
     assert framer.feed(b"event: delta\ndata: {}\n\n") == [b"{}"]
     assert framer.took_whole
     assert framer.feed(b"event: error\ndata: boom\n\n") == [b'{"error": "boom"}']
+
+
+@pytest.mark.parametrize("error", [{"code": "rate_limit_exceeded"}, {"type": "rate_limit_error"}])
+def test_a_rate_limit_under_another_status_is_one(error):
+    body = json.dumps({"error": error | {"message": "too large"}}).encode()
+    assert read((1, body), status=413)[0].status == "rate_limited"

@@ -233,8 +233,8 @@ def test_shipped_studies_pass_plan(name, points):
     assert f": {points} point(s)" in result.output
     if name == "gpu-grid":
         assert (
-            "--tensor-parallel-size 8 --max-model-len 32768 --no-enable-prefix-caching --quantization fp8"
-            in result.output
+            "--tensor-parallel-size 8 --max-model-len 32768 --no-enable-prefix-caching --enable-prompt-tokens-details "
+            "--quantization fp8_per_tensor" in result.output
         )
 
 
@@ -258,3 +258,30 @@ def test_init_overwrites_nothing_and_out_must_be_empty():
     assert "Wrote 0 files" in invoke("init", "space").output
     assert Path("space/notebooks/rounds.ipynb").read_text() == "mine"
     assert invoke("run", write(study(reference())), "--out", "space").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("scenario", "key"),
+    [
+        ({"notebook": "quality", "grader": "json"}, "grader"),
+        ({"notebook": "capacity", "trace": "t.csv", "duration": "7s"}, "duration"),
+        ({"notebook": "rounds", "restart": "each_repeat"}, "restart"),
+        ({"notebook": "rounds", "prompts": "p.txt", "input_tokens": 99}, "input_tokens"),
+    ],
+)
+def test_a_key_with_no_effect_gets_a_note(scenario, key):
+    write("time_s,input_tokens,output_tokens\n0,99,9\n", "t.csv")
+    write("Why?", "p.txt")
+    (note,) = drafted(study("localhost:1", scenario)).notes
+    assert f"`{key}` has no effect" in note
+
+
+def test_cache_hints_cannot_overrule_the_planned_length():
+    with pytest.raises(BadInput, match="'max_tokens' is set by benchbook"):
+        drafted(study(reference(), {"notebook": "prefix_cache", "cache_hints": {"max_tokens": 999}}))
+
+
+def test_plan_shows_how_long_a_run_takes_and_how_much_disk():
+    said = invoke("plan", write(study(reference(), {"notebook": "sustained", "duration": "4h"}))).output
+    assert "Duration: about 4:00:00;" in said
+    assert "Disk: about" in said

@@ -9,12 +9,14 @@ import random
 import resource
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
 import psutil
 import pytest
 from support import (
+    RELAXED,
     ROOT,
     closed,
     codes,
@@ -35,6 +37,7 @@ from support import (
 import bench_core
 from bench_core.record import folder, journal, store
 from bench_core.record.schema import Block
+from bench_core.report.page import every_section
 from bench_core.runner import conduct
 from bench_core.runner.plan import draft
 from bench_core.study.loader import load_study
@@ -249,3 +252,46 @@ def test_the_worker_imports_no_frames_or_plots():
         "'matplotlib', 'openai')))"
     )
     assert command(program=("-c", code), cwd=ROOT)[0] == 0
+
+
+def test_an_endpoint_that_is_away_for_a_while_is_waited_for(serve):
+    def script(call):
+        call.close_connection = True
+        call.reply()
+        if call.number == 6:
+            call.server.stop()
+            threading.Timer(1.5, lambda: serve(port=call.server.server_port)).start()
+
+    runs = measure(study(serve(script).url, closed(output_tokens=[8, 9, 10]), closed(name="next")))
+    assert [point["requests_ok"] for point in runs.entries] == [4] * 4
+    assert sum("measured_again" in codes(point) for point in runs.entries) == 1
+
+
+def test_what_an_outage_beyond_the_bound_cost_is_resumed(serve, monkeypatch):
+    def script(call):
+        call.close_connection = True
+        call.reply()
+        if call.number == 6:
+            call.server.stop()
+
+    server, scenarios = serve(script), [closed(output_tokens=[8, 9, 10]), closed(name="next")]
+    measure(study(server.url, *scenarios, thresholds=RELAXED | {"outage": "0.2s"}), "run")
+    assert status() == "failed"
+    serve(port=server.server_port)
+    assert [point["requests_ok"] for point in resume_without_notebooks(monkeypatch).entries] == [4] * 4
+
+
+@pytest.mark.parametrize("victim", ["bench_core.engines.reference", "bench_core.engines.guard"])
+def test_a_server_or_its_guard_that_dies_between_requests_costs_one_point(victim, monkeypatch):
+    log, done = Path("run/f-capacity/ref.log"), []
+
+    def tick():
+        if not done and log.exists() and '"tokens": 8' in log.read_text():
+            done.append(kill(lambda words: victim in words))
+
+    scenario = {"notebook": "capacity", "rate": [0.8, 0.9], "duration": "2.5s", "arrivals": "constant", "warmup": 0}
+    runs = measure(study(reference(), scenario | {"output_tokens": 8}), "run", tick)
+    assert status() == "failed"
+    assert sorted(str(codes(point).get("engine_lost")) for point in runs.entries) == ["None", "invalid"]
+    assert every_section(runs).tables["results"]
+    assert [point["requests_ok"] for point in resume_without_notebooks(monkeypatch).entries] == [2, 2]

@@ -1,10 +1,12 @@
 """The sensors. NVML is faked at the C library, so that the real binding and its signatures are what is called."""
 
+import numpy as np
 import pandas as pd
 import pynvml
 import pytest
 from support import closed, measure, only, recorded, reference, row, study
 
+from bench_core import metrics
 from bench_core.analysis.resources import thermal_verdict
 from bench_core.study.model import Thresholds
 from bench_core.worker import sensors
@@ -29,7 +31,12 @@ class Driver:
                 "nvmlDeviceGetTemperature": 61,
                 "nvmlDeviceGetClockInfo": 1980,
                 "nvmlDeviceGetCurrentClocksThrottleReasons": 0x20,
+                "nvmlDeviceGetCurrentClocksEventReasons": 0x20,
             }
+            if name in self.lacking:
+                return pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
+            if name == "nvmlDeviceGetTemperatureV":
+                arguments[-1]._obj.temperature = 61
             if "Energy" in name and gpu == 1:
                 return pynvml.NVML_ERROR_NOT_SUPPORTED
             if name in values:
@@ -43,9 +50,17 @@ class Driver:
         return function
 
 
-def test_nvml_through_the_real_binding(monkeypatch):
+@pytest.mark.parametrize(
+    "lacking",
+    [
+        ("nvmlDeviceGetTemperature", "nvmlDeviceGetCurrentClocksThrottleReasons"),
+        ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetCurrentClocksEventReasons"),
+    ],
+    ids=["a future driver", "an old driver"],
+)
+def test_nvml_through_the_real_binding(monkeypatch, lacking):
     driver = Driver()
-    driver.handles = []
+    driver.handles, driver.lacking = [], lacking
     monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", lambda: None)
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", driver)
     gpus = sensors.Gpus()
@@ -144,3 +159,32 @@ def test_thermal_verdicts(heat, bits, verdict):
         thermal_verdict(pd.DataFrame({"device": "0", "temperature_c": heat, "clock_limit_bits": bits}), Thresholds())
         == verdict
     )
+
+
+@pytest.mark.parametrize("seconds", [10, 45, 61, 100, 200])
+@pytest.mark.parametrize("phase", [0, 11, 29])
+def test_an_energy_counter_that_refreshes_slowly_gives_the_true_power_or_none(seconds, phase):
+    times = np.arange(300.0)
+    counter, nothing = 500 * 30 * ((times + phase) // 30), np.full(300, np.nan)
+    joules = metrics.energy_j(times, nothing, counter, 50, 50 + seconds)
+    assert joules == (None if seconds < 60 else pytest.approx(500 * seconds))
+    assert metrics.energy_j(times, np.full(300, 500), counter, 50, 50 + seconds) == pytest.approx(500 * seconds)
+
+
+@pytest.mark.parametrize("label", ["UUID", "hostname", "Hostname"])
+def test_the_gpus_of_two_nodes_stay_apart(label):
+    text = "".join(f'DCGM_FI_DEV_POWER_USAGE{{gpu="0",{label}="{node}"}} 500\n' for node in "ab")
+    assert sum(reading["power_w"] for reading in sensors.parse_metrics(text).values()) == 1000
+
+
+@pytest.mark.parametrize(
+    ("series", "running"),
+    [
+        ([(f'dp_rank="{n}",tp_rank="{n}"', 10) for n in range(8)], 80),
+        ([('priority=""', 10), ('priority="0"', 4), ('priority="1"', 6)], 10),
+    ],
+    ids=["data-parallel attention", "priorities"],
+)
+def test_sglang_s_running_requests_count_once(series, running):
+    text = "".join(f"sglang:num_running_reqs{{{labels}}} {value}\n" for labels, value in series)
+    assert sensors.parse_metrics(text) == {"": {"running_requests": running}}

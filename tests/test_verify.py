@@ -129,3 +129,44 @@ def test_the_committed_example_of_format_1_opens_and_verifies():
     assert set(runs.requests.query("scenario == 'rounds' and phase == 'measured'").output_tokens) == {32}
     assert len(runs.telemetry) > 0
     assert sum(path.stat().st_size for path in example.rglob("*")) < 5e6
+
+
+@pytest.mark.parametrize("damage", ["edited", "cut", "missing"])
+def test_report_refuses_a_sealed_run_with_a_damaged_raw_file(damage):
+    path = PART / "requests.parquet"
+    if damage == "edited":
+        pq.write_table(pq.read_table(path).slice(1), path)
+    elif damage == "cut":
+        path.write_bytes(path.read_bytes()[:100])
+    else:
+        path.unlink()
+    result = invoke("report", "run", "--out", "report")
+    assert result.exit_code == 3
+    assert "f-concurrency/requests.parquet" in result.output
+    assert not Path("report").exists()
+
+
+def test_a_run_that_git_gave_crlf_line_ends_verifies_with_one_note():
+    with_tables()
+    for path in Path("run").rglob("*.*"):
+        if path.suffix not in (".parquet", ".xlsx"):
+            path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    found, (remark,) = verify.verify(Path("run"))
+    assert found == []
+    assert "CRLF" in remark
+    assert len(bench_core.load_runs("run").points) == 1
+
+
+def test_a_check_that_is_newer_than_a_run_is_no_fault_of_it():
+    rows = [row(n, 1, lump_tokens=9) for n in range(4)]
+    recorded(study(reference(), closed()), lambda _: rows, out="old")
+    summary = json.loads(Path("old/summary.json").read_text())
+    summary["points"][0] |= {"findings": summary["points"][0]["findings"][-1:], "verdict": "valid"}
+    Path("old/summary.json").write_text(json.dumps(summary))
+    manifest = json.loads(Path("old/manifest.json").read_text())
+    Path("old/manifest.json").write_text(
+        json.dumps(manifest | {"analysis": 1, "code": {}, "files": folder.hash_files(Path("old"))})
+    )
+    found, remarks = verify.verify(Path("old"))
+    assert found == []
+    assert "a newer check finds buffered (caveat)" in remarks[0]

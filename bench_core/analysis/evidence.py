@@ -1,7 +1,7 @@
 """Reads one family × scenario of a run, and sorts what it holds by point."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bench_core import metrics
-from bench_core.inputs.text import sha256_of
 from bench_core.record import journal, store, upgrade
 from bench_core.record.folder import Manifest
 from bench_core.record.schema import UNJUDGED, Block, End, Point, Start
@@ -62,6 +61,8 @@ class Evidence:
     superseded: int  # rows of an earlier, unfinished attempt
     stopped: str | None  # why measuring stopped short
     chunk_gaps: "pd.Series[int] | None" = None  # how often each gap, in microseconds, was seen
+    longest_gaps: "list[pd.Series[float]]" = field(default_factory=list)  # in seconds, by request
+    stalled: int = 0  # replies with a stall
     edge_chunks: dict[int, np.ndarray] | None = None  # chunk times of the requests that cross a steady window's edge
 
     @cached_property
@@ -96,7 +97,23 @@ class Evidence:
     @property
     def dropped(self) -> list[str]:
         """The sampling fields that the target refused."""
-        return sorted(set(self.preflight.get("dropped", [])) & self.point.sampling.keys())
+        each = (
+            names
+            for sampling, names in self.preflight.get("dropped_by_sampling", [])
+            if sampling == self.point.sampling
+        )
+        return sorted(set(next(each, self.preflight.get("dropped", []))) & self.point.sampling.keys())
+
+    @cached_property
+    def whole(self) -> pd.DataFrame:
+        """The measured rows of the blocks that were finished, or all if none was. Rates come from these."""
+        done = self.measured.block.isin([block.block for block in self.blocks if block.is_done])
+        return _where(self.measured, done) if done.any() else self.measured
+
+    @cached_property
+    def longest_gap_s(self) -> "pd.Series[float]":
+        """Of each successful reply, by request."""
+        return pd.concat(self.longest_gaps) if self.longest_gaps else pd.Series(dtype=float)
 
     @property
     def preflight(self) -> dict[str, Any]:
@@ -109,7 +126,7 @@ class Evidence:
     @cached_property
     def steady_windows(self) -> dict[int, tuple[float, float]]:
         """By block, from the first to the last measured send. Empty unless this is a closed loop long enough."""
-        sends = self.measured.groupby("block").sent_s.agg(["min", "max", "size"])
+        sends = self.whole.groupby("block").sent_s.agg(["min", "max", "size"])
         enough = (sends["size"] >= 2 * (self.point.concurrency or 1)) & (sends["max"] > sends["min"])
         if self.point.load != "closed" or not enough.all():
             return {}
@@ -136,7 +153,7 @@ class Part:
         self.path = path
         self.entries = journal.read_log(path)
         self.blocks = journal.latest_blocks(self.entries)
-        self.digests: dict[str, Any] = {"log": sha256_of(path / journal.LOG) if self.entries else None}
+        self.digests: dict[str, Any] = {"log": journal.digest(path) if self.entries else None}
         self.samples = _frame(self._read("telemetry"))
         rows = _frame(self._read("requests"))
         rows["tpot_s"] = metrics.tpot_of(rows)
@@ -144,10 +161,9 @@ class Part:
         rows["phase"] = rows.phase.cat.set_categories(["probe", "warmup", "measured", "superseded"])
         # A block that was measured again counts once, and its parts are never joined.
         for (point, number), block in self.blocks.items():
-            if block.attempt > 1:
-                rows.loc[(rows.point == point) & (rows.block == number) & (rows.attempt < block.attempt), "phase"] = (
-                    "superseded"
-                )
+            if block.attempt > 1 or block.retry:
+                earlier = (rows.attempt < block.attempt) | ((rows.sent_s < block.started_s) & (block.retry > 0))
+                rows.loc[(rows.point == point) & (rows.block == number) & earlier, "phase"] = "superseded"
         self.requests = rows
         pa.default_memory_pool().release_unused()
 
@@ -216,12 +232,21 @@ class Part:
                 edges[ids[at]][ids[at]] = np.array(chunks[at].as_py() or [], float) / 1e6
             numbers = owner.reindex(ids, fill_value=-1).to_numpy()
             for number in np.unique(numbers[numbers >= 0]):
-                _count_gaps(points[number], chunks.filter(pa.array(numbers == number)))
+                _count_gaps(points[number], chunks.filter(pa.array(numbers == number)), ids[numbers == number])
         self.digests["chunks"] = {"rows": count, "checksum": checksum}
 
 
-def _count_gaps(item: Evidence, chunks: pa.ListArray) -> None:
-    same_request = np.diff(pc.list_parent_indices(chunks).to_numpy()) == 0
-    seen = pc.value_counts(pa.array(np.diff(chunks.flatten().to_numpy())[same_request]))
+def _count_gaps(item: Evidence, chunks: pa.ListArray, requests: np.ndarray) -> None:
+    owners = pc.list_parent_indices(chunks).to_numpy()
+    same_request = np.diff(owners) == 0
+    gaps_us, owners = np.diff(chunks.flatten().to_numpy())[same_request], owners[1:][same_request]
+    seen = pc.value_counts(pa.array(gaps_us))
     counts = pd.Series(seen.field("counts").to_numpy(), index=seen.field("values").to_numpy())
     item.chunk_gaps = counts if item.chunk_gaps is None else item.chunk_gaps.add(counts, fill_value=0)
+    if not len(gaps_us):
+        return
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    longest_s, ends, limits = np.maximum.reduceat(gaps_us, starts) / 1e6, [*starts[1:], len(owners)], item.thresholds
+    item.longest_gaps.append(pd.Series(longest_s, index=requests[owners[starts]]))
+    for at in np.flatnonzero(longest_s > limits.stall):
+        item.stalled += metrics.is_stalled(gaps_us[starts[at] : ends[at]] / 1e6, limits.stall, limits.stall_factor)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bench_core.analysis.evidence import Evidence
+from bench_core.study import keys
 from bench_core.study.targets import LLAMA_ENGINES
 
 # These describe the model, and count as one factor with it.
@@ -46,7 +47,6 @@ def setup(item: Evidence) -> dict[str, Any]:
     target, recipe, manifest, found = item.target, item.recipe, item.manifest, item.preflight
     cpu = manifest.provenance.get("cpu", {})
     machine = f"{cpu['model']}, {cpu['cores']} cores" if cpu else None
-    is_llama = target.engine in LLAMA_ENGINES
     names = (f"{item.point.scenario}.{key}" for key in ("prompts", "trace", "import"))
     inputs = [manifest.plan.inputs[name] for name in names if name in manifest.plan.inputs]
     settings = {
@@ -59,14 +59,15 @@ def setup(item: Evidence) -> dict[str, Any]:
         "client region": item.study.client_region,
         "server machine": machine if target.engine else None,
         "engine build": item.engine.get("build") or found.get("build"),
-        "engine settings": [target.settings.model_dump(), target.args] if is_llama else None,
-        "command": [target.command, target.env] if target.command else None,
+        "engine settings": [target.settings.model_dump(), keys.masked(target.args)] if target.has_gguf else None,
+        "command": keys.masked([target.command, target.env]) if target.command else None,
         "workers": recipe.workers,
         "driver": item.engine.get("driver"),
         "model file": manifest.plan.models.get(f"{item.point.family}/{target.name}", {}).get("sha256"),
         "slots": found.get("slots"),
+        "chat template": round(found["template_tokens"]) if found.get("input_counted_by") else None,
         "api": target.api,
-        "extra_body": target.extra_body,
+        "extra_body": keys.masked(target.extra_body),
         "forced length": found.get("forced_length"),
         "dropped settings": item.dropped,
         "prompts": [item.study.seed, *inputs],

@@ -11,7 +11,7 @@ from bench_core.analysis.evidence import Part
 from bench_core.analysis.summarise import summarise
 from bench_core.analysis.summary import Summary
 from bench_core.errors import BadInput
-from bench_core.record import folder, upgrade
+from bench_core.record import folder, integrity, upgrade
 from bench_core.record.schema import Point
 from bench_core.study import workspace
 from bench_core.study.model import Study
@@ -27,13 +27,15 @@ class Run:
     is_whole: bool  # False where only some of its families × scenarios were read
 
 
-def read_run(path: Path, only_parts: list[str] | None = None) -> Run:
+def read_run(path: Path, only_parts: list[str] | None = None, checks_seal: bool = True) -> Run:
     manifest = folder.read_manifest(path)
     folder.settle(manifest, path)
     run = Run(path, manifest, folder.pinned_study(manifest, path), {}, [], only_parts is None)
     planned: dict[str, list[Point]] = {}
     for point in manifest.plan.points:
         planned.setdefault(folder.part_name(point.family, point.scenario), []).append(upgrade.planned(point, run.study))
+    if checks_seal:
+        integrity.require_intact(path, manifest, only_parts or list(planned))
     for name in only_parts or planned:
         part = run.parts[name] = Part(path / name)
         run.points += map(summarise, part.evidence(planned[name], manifest, run.study))

@@ -64,6 +64,8 @@ def times(item: Evidence) -> Figures:
         "decode_tok_s": ratio(1, figures["tpot_p50_s"]),
         "latency_mean_s": mean(ok.latency_s),
         "chunk_gap_p50_s": gaps.index[gaps.searchsorted(gaps.iloc[-1] / 2)] / 1e6 if len(gaps) else None,
+        "longest_gap_s": item.longest_gap_s.max(),
+        "stalled_share": ratio(item.stalled, len(item.longest_gap_s)),
         "chunk_gap_max_s": gaps.index[-1] / 1e6 if len(gaps) else None,
     }
 
@@ -76,8 +78,9 @@ def counts(item: Evidence) -> Figures:
         "requests_ok": len(ok),
         "requests_failed": len(measured) - len(ok),
         "requests_rate_limited": int(failures.get("rate_limited", 0)),
-        "requests_unanswered": int((~answered).sum()),
-        "requests_at_limit": int((ok.finish_reason == "length").sum()),
+        # Another tool's file may not say where an answer began, or why it ended.
+        "requests_unanswered": None if item.is_imported and not answered.any() else int((~answered).sum()),
+        "requests_at_limit": None if item.is_imported else int((ok.finish_reason == "length").sum()),
         "failures": {status: int(count) for status, count in sorted(failures.items()) if count},
         "output_tokens_total": int(ok.output_tokens.sum()),
         "input_tokens_mean": mean(ok.input_tokens),
@@ -122,7 +125,7 @@ def _basis(item: Evidence) -> str:
 def throughput(item: Evidence, figures: Figures) -> Figures:
     """Throughput on the basis that fits the load, and each repeat's value of every compared figure."""
     basis, unit = _basis(item), "block" if item.recipe.over_time else "repeat"
-    rows = item.measured[["repeat", "block", "sent_s", "end_s"]].assign(tokens=item.ok.output_tokens)
+    rows = item.whole[["repeat", "block", "sent_s", "end_s"]].assign(tokens=item.ok.output_tokens)
     tokens, seconds = [], []
     for number, part in rows.groupby(unit):
         if basis == "steady":
@@ -146,7 +149,11 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
         "interval_over": "rounds within one server start" if basis == "active" else "repeats",
     }
     result |= interval("throughput_tok_s", rate, statistics.jackknife_half_width(tokens, seconds))
-    medians = item.ok.groupby(unit)[list(MEDIANS.values())].median()
+    medians = (
+        item.ok.loc[item.ok.block.isin(rows.block), [unit, *MEDIANS.values()]]
+        .groupby(unit)[list(MEDIANS.values())]
+        .median()
+    )
     values = {name: medians[column].dropna().tolist() for name, column in MEDIANS.items()}
     values["throughput_tok_s"] = [amount / duration for amount, duration in zip(tokens, seconds, strict=True)]
     return result | intervals_from(values, figures)
@@ -163,7 +170,7 @@ def intervals_from(values: dict[str, list[float]], figures: Figures) -> Figures:
 
 def load(item: Evidence) -> Figures:
     """How much of the planned load was really offered."""
-    rows, point = item.measured[["repeat", "sent_s", "end_s", "ttft_s", "scheduled_s", "status"]], item.point
+    rows, point = item.whole[["repeat", "sent_s", "end_s", "ttft_s", "scheduled_s", "status"]], item.point
     health = [worker for block in item.blocks for worker in block.workers]
     figures: Figures = {
         f"client_{name}": max(
@@ -224,7 +231,9 @@ def _open_loop(item: Evidence) -> Figures:
     # A trial that was cut short holds only its early, easy requests. One that was failing missed the rest.
     if slo and all(block.is_done for block in item.blocks):
         planned = (item.point.requests or 0) * len(item.blocks)
-        attained = metrics.attainment(metrics.within_limits(slo, rows).sum(), len(rows), planned)
+        attained = metrics.attainment(
+            metrics.within_limits(slo, rows, rows.request.map(item.longest_gap_s)).sum(), len(rows), planned
+        )
         figures |= {
             "attainment": attained,
             "limits_met": attained >= slo.attainment,
@@ -242,7 +251,7 @@ def cost(item: Evidence, figures: Figures) -> Figures:
     input_tokens = figures["input_tokens_mean"] or item.point.input_tokens
     unpriceable = price and price.input_per_mtok and input_tokens is None
     each = None if unpriceable else metrics.cost(item.target, input_tokens or 0, tokens, seconds)
-    gpus, answers = figures["facts"].get("gpus"), figures["requests_ok"] - figures["requests_unanswered"]
+    gpus, answers = figures["facts"].get("gpus"), figures["requests_ok"] - (figures["requests_unanswered"] or 0)
     return {
         "cost_per_hour": item.target.per_hour,
         "cost_per_request": each,

@@ -33,6 +33,8 @@ _PREFILL = "Prefill: uncached input tokens ÷ the engine's prefill time, else ÷
 _END_TO_END = "End-to-end speed: a reply's tokens ÷ its latency."
 _ENGINE = "Engine's figures: as the server reports them."
 _CHUNK_GAP = "Chunk gap: time between token-bearing events."
+_LONGEST_GAP = "Longest gap: the longest wait between two tokens of any reply."
+_STALLED = "Stalled: replies with a gap that is long, and far longer than their usual one."
 _START_SPREAD = "Start spread: the most between a round's first and last send."
 _OVERLAP = "Overlap: the least time in a round with all replies streaming."
 _AT_LIMIT = "Cut at limit: replies that the limit on output tokens ended."
@@ -103,6 +105,14 @@ class Summary(Struct, kw_only=True):
     verdict: str = "valid"
     findings: list[Finding] = []
     because: str | None = None  # the codes of its worst findings, or why it was skipped
+    witnesses: dict[str, str] = {}  # for each claim: agreed, disagreed or not checked
+
+    # The server's own counters, over the point's blocks with their warm-ups
+    counters: dict[str, dict[str, float]] = {}  # for each: the server's count, ours, and what is allowed for
+    counted_cache_share: Real = None
+    counted_cached_tokens: Real = None  # for each request
+    counted_ttft_mean_s: Annotated[Real, Quantity("Server's mean TTFT", "s")] = None
+    ttft_mean_s: Annotated[Real, _time("ttft", "mean")] = None  # of the same requests
 
     # Counts, without warm-ups
     requests_ok: Annotated[int, Quantity("n")]
@@ -140,6 +150,8 @@ class Summary(Struct, kw_only=True):
     first_chunk_p50_s: Annotated[Real, Quantity("First chunk p50", "s")]
     chunk_gap_p50_s: Annotated[Real, Quantity("Chunk gap p50", "s", _CHUNK_GAP)]
     chunk_gap_max_s: Annotated[Real, Quantity("Chunk gap max", "s", _CHUNK_GAP)]
+    longest_gap_s: Annotated[Real, Quantity("Longest gap", "s", _LONGEST_GAP, "lower")]
+    stalled_share: Annotated[Real, Quantity("Stalled", "share", _STALLED, "lower")]
     engine_prefill_p50_s: Annotated[Real, Quantity("Engine's prefill", "s")]
     engine_tpot_p50_s: Annotated[Real, Quantity("Engine's TPOT", "s", _ENGINE)]
     connect_p50_s: Annotated[Real, Quantity("Connect p50", "s")]
@@ -173,6 +185,7 @@ class Summary(Struct, kw_only=True):
 
     # The load that was really offered, and how the client fared
     achieved_concurrency: Real = None
+    streaming_peak: Annotated[Whole, Quantity("Most streaming at once")] = None
     start_spread_max_s: Annotated[Real, Quantity("Start spread", "s", _START_SPREAD)] = None
     common_active_min_s: Annotated[Real, Quantity("Overlap", "s", _OVERLAP)] = None
     rounds_without_overlap: Whole = None
@@ -251,6 +264,12 @@ class Summary(Struct, kw_only=True):
     @property
     def is_usable(self) -> bool:
         return self.verdict in ("valid", "caveats")
+
+    @property
+    def is_short_of_slots(self) -> bool:
+        """Whether the server took fewer replies at once than were asked of it, by its own word or by what was seen."""
+        asked, slots = self.concurrency or 0, self.setup["slots"]
+        return slots < asked if slots else bool(self.streaming_peak and self.streaming_peak <= asked / 2)
 
     @property
     def codes(self) -> set[str]:

@@ -54,7 +54,6 @@ class ChatReader:
     def __init__(self) -> None:
         self._usage: dict[str, Any] = {}
         self._timings: dict[str, Any] = {}
-        self._first_event: int | None = None
 
     def read(self, data: bytes, reply: Reply, now: float) -> bool:
         if data == b"[DONE]":
@@ -67,11 +66,16 @@ class ChatReader:
             reply.first_chunk_at = now
         usage, error, is_plain = event.usage, event.error, False
         if event.choices:
-            choice, is_first = event.choices[0], not reply.times
-            is_plain = _take(choice, reply, now)
-            if is_first and reply.times:
-                reply.id, reply.served_by = event.id, (event.model, event.provider)
-                self._first_event = count(usage, "completion_tokens")
+            choice, before = event.choices[0], len(reply.times)
+            running = count(usage, "completion_tokens") if usage else None
+            is_plain = _take(choice, reply, now) and running is None
+            if len(reply.times) == before and _is_empty_token(choice, reply, running):
+                reply.empty_token(now)
+            if len(reply.times) > before:
+                if not before:
+                    reply.id, reply.served_by = event.id, (event.model, event.provider)
+                if running is not None:
+                    reply.counts.append(running)
             if choice.finish_reason:
                 reply.finish(choice.finish_reason, now)
             error = error or choice.error
@@ -104,10 +108,24 @@ class ChatReader:
             output=(completion or 0) + unlisted or count(timings, "predicted_n") or None,
             cached=next((value for value in cached if value is not None), None),
             reasoning=count(usage, "completion_tokens_details", "reasoning_tokens") or unlisted or None,
-            first_event=self._first_event,
             prefill_s=seconds(timings, "prompt_ms", 0.001) or seconds(usage, "prompt_time", 1),
             decode_s=seconds(timings, "predicted_ms", 0.001) or seconds(usage, "completion_time", 1),
         )
+
+
+def _is_empty_token(choice: Choice, reply: Reply, running: int | None) -> bool:
+    if running is not None and reply.counts:
+        return running > reply.counts[-1]
+    is_empty = (choice.delta.content if choice.delta else choice.text) == ""
+    return is_empty and not choice.finish_reason and not reply.is_finished
+
+
+def _call_text(delta: Delta) -> str:
+    calls = delta.tool_calls if isinstance(delta.tool_calls, list) else [{"function": delta.function_call}]
+    functions = [
+        call["function"] for call in calls if isinstance(call, dict) and isinstance(call.get("function"), dict)
+    ]
+    return "".join(f"{function.get('name') or ''}{function.get('arguments') or ''}" for function in functions)
 
 
 def _take(choice: Choice, reply: Reply, now: float) -> bool:
@@ -129,7 +147,7 @@ def _take(choice: Choice, reply: Reply, now: float) -> bool:
         thought = "".join(str(part.get("text") or part.get("summary") or "") for part in details)
     text = text or delta.refusal
     if text or thought or delta.tool_calls or delta.function_call:
-        reply.token(now, text or "", thought)
+        reply.token(now, text or "", thought, _call_text(delta))
     return False
 
 

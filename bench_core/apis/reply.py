@@ -21,7 +21,6 @@ class Usage(msgspec.Struct, kw_only=True):
     output: int | None = None  # all that is billed, reasoning included
     cached: int | None = None
     reasoning: int | None = None
-    first_event: int | None = None  # tokens in the first token-bearing event, where the server counts as it goes
     prefill_s: float | None = None
     decode_s: float | None = None
 
@@ -37,20 +36,50 @@ class Reply:
         self.done = False  # nothing more can change the result
         self.times: list[float] = []  # of the token-bearing events
         self.texts: list[str] = []  # their visible text
+        self.unseen: dict[int, str] = {}  # by event: the text of reasoning and of tool calls
+        self.empty: list[int] = []  # the events that bear a token with no text
+        self.counts: list[int] = []  # the server's running count at each event, where it keeps one
         self.thought_events = self.thought_bytes = 0
+        self._finished_after = 0  # events
         self.id: Any = None
         self.served_by: tuple[Any, ...] = ()  # the model, and a gateway's provider
 
-    def token(self, now: float, text: str = "", thought: object = None) -> None:
+    def token(self, now: float, text: str = "", thought: object = None, call: str = "") -> None:
+        if thought or call:
+            self.unseen[len(self.times)] = f"{thought or ''}{call}"
         self.times.append(now)
         self.texts.append(text)
         if thought:
             self.thought_events += 1
             self.thought_bytes += len(str(thought).encode(errors="replace"))
 
+    def empty_token(self, now: float) -> None:
+        """A token whose text is hidden, such as one past the model's end. Before the first token it is none."""
+        if self.times:
+            self.empty.append(len(self.times))
+            self.token(now)
+
+    def forget_empty(self) -> None:
+        """Where they turn out to be no tokens, but a way to keep the connection alive."""
+        if self.empty:
+            kept = sorted(set(range(len(self.times))) - set(self.empty))
+            self.unseen = {new: self.unseen[old] for new, old in enumerate(kept) if old in self.unseen}
+            self.times, self.texts = [self.times[at] for at in kept], [self.texts[at] for at in kept]
+            self.empty, self.counts = [], []
+
+    def all_texts(self) -> list[str]:
+        """Of each event, reasoning and tool calls included."""
+        return [self.unseen.get(at, "") + text for at, text in enumerate(self.texts)] if self.unseen else self.texts
+
+    @property
+    def is_finished(self) -> bool:
+        return self.finished_at is not None and len(self.times) <= self._finished_after
+
     def finish(self, reason: str, now: float) -> None:
-        if self.finished_at is None:
+        """Some servers give a reason, and go on. It counts only if no token comes later."""
+        if not self.is_finished:
             self.finish_reason, self.finished_at, self.closing = reason[:400], now, True
+            self._finished_after = len(self.times)
 
     def close(self) -> None:
         self.done = self.closing = True
@@ -61,8 +90,7 @@ class Reply:
 
     def error(self, error: Any) -> None:
         """An error that came inside a reply with status 200."""
-        is_limited = isinstance(error, dict) and str(error.get("code")) == "429"
-        self.fail("rate_limited" if is_limited else "error_event", message_of(error))
+        self.fail("rate_limited" if is_rate_limit(error) else "error_event", message_of(error))
 
     def answer(self) -> tuple[str, int | None]:
         """The text that a reader sees, and the number of the event in which it begins."""
@@ -94,9 +122,19 @@ def decoded(data: bytes, decoder: "msgspec.json.Decoder[T]") -> T | None:
         raise Malformed("an event is not the JSON of a completion") from None
 
 
+def is_rate_limit(error: Any) -> bool:
+    """Not every provider says so with status 429."""
+    if isinstance(error, dict) and isinstance(error.get("error"), dict):
+        error = error["error"]
+    names = [str(error.get(key)) for key in ("code", "type")] if isinstance(error, dict) else []
+    return any(name == "429" or name.startswith("rate_limit") for name in names)
+
+
 def message_of(error: Any) -> str:
     while isinstance(error, dict) and (inner := error.get("error") or error.get("message")):
-        parameter = error.get("param")
+        parameter, metadata = error.get("param"), error.get("metadata")
+        if isinstance(inner, str) and isinstance(metadata, dict) and metadata.get("raw"):  # a gateway's provider
+            return f"{inner}: {metadata['raw']}"
         is_unnamed = parameter and isinstance(inner, str) and str(parameter) not in inner
         error = f"{inner} ({parameter})" if is_unnamed else inner
     return error if isinstance(error, str) else json.dumps(error)

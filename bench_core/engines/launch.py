@@ -20,6 +20,8 @@ def program(target: Target) -> str | None:
     if target.engine == "command":
         name = os.path.expanduser(target.command[0])
         return str(target.cwd / name) if target.cwd and os.sep in name else name
+    if target.engine == "ollama":
+        return str(target.binary or "ollama")
     return str(target.binary or "llama-server") if target.engine in ("llama-server", "local") else None
 
 
@@ -51,6 +53,8 @@ def command_line(target: Target, needs: Needs, model: str, port: int | str, help
     """`help_text` is llama-server's; None gives the flags of a build that has them all."""
     if target.engine == "command":
         return [str(program(target)), *(fill(word, target, port) for word in target.command[1:])]
+    if target.engine == "ollama":
+        return [str(program(target)), "serve"]
     if target.engine == "reference":
         return [*own_python("engines.reference"), str(port), target.reference.model_dump_json(exclude_defaults=True)]
     flags, _ = llama_server.flags(target.settings, needs, help_text)

@@ -1,5 +1,6 @@
 """llama-server's flags, which differ from build to build, and what its build says of itself."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -50,6 +51,8 @@ def flags(settings: LlamaSettings, needs: Needs, help_text: str | None) -> tuple
     }
     if settings.flash_attention is not None and (help_text is None or re.search(r"--flash-attn \[?on", help_text)):
         wanted["--flash-attn"] = "on" if settings.flash_attention else "off"
+    if not settings.mmap and help_text and "--load-mode" in help_text:
+        wanted |= {"--no-mmap": None, "--load-mode": "none"}
     words, lacking = [], []
     for flag, value in wanted.items():
         if value is not None and value is not False:
@@ -61,9 +64,11 @@ def flags(settings: LlamaSettings, needs: Needs, help_text: str | None) -> tuple
     return words, lacking
 
 
-def ask(binary: str, flag: str) -> str:
+def ask(binary: str, flag: str, env: dict[str, str] | None = None) -> str:
     try:
-        said = subprocess.run([binary, flag], capture_output=True, timeout=60, stdin=subprocess.DEVNULL)
+        said = subprocess.run(
+            [binary, flag], capture_output=True, timeout=60, stdin=subprocess.DEVNULL, env=os.environ | (env or {})
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Unavailable(f"{Path(binary).name} {flag} did not run ({type(error).__name__})") from None
     return (said.stdout + said.stderr).decode(errors="replace")
@@ -71,8 +76,13 @@ def ask(binary: str, flag: str) -> str:
 
 def build(binary: str) -> dict[str, Any]:
     """A packaged build's number is often meaningless, so the commit and the binary's hash identify it."""
-    version = re.search(r"version: (\S+) \((\w+)\)", ask(binary, "--version"))
-    return {"build": version and version[2], "build_number": version and version[1], "sha256": sha256_of(Path(binary))}
+    return version(ask(binary, "--version")) | {"sha256": sha256_of(Path(binary))}
+
+
+def version(text: str) -> dict[str, str | None]:
+    """From `version: 6191 (f5e6915)`, or `version: 1.0.0-dev (build 1, commit f5e6915)`."""
+    found = re.search(r"version: (\S+) \((?:build (\w+), commit )?(\w+)\)", text)
+    return {"build": found[3], "build_number": found[2] or found[1]} if found else {"build": None, "build_number": None}
 
 
 def cpu_features(system_info: str) -> list[str] | None:

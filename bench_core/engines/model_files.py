@@ -20,6 +20,9 @@ from bench_core.study.targets import Target, Tokenizer
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)", re.I)
 
 
+_DRAFT = re.compile(r"(mtp|dflash|dspark|eagle3)-", re.I)  # models for speculation, published beside the main one
+
+
 def cache() -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("BENCHBOOK_CACHE") or base / "benchbook")
@@ -87,11 +90,21 @@ def choose_gguf(repo: str, names: list[str], quantization: str | None) -> list[s
     if not ggufs:
         raise BadInput(f"{repo} holds no GGUF file, and only the demo's models are converted. Name a GGUF repository.")
     pattern = re.compile(rf"(^|[-_./]){re.escape(quantization or '')}\.gguf$", re.I)
-    chosen = [name for name in ggufs if not quantization or pattern.search(_SHARD.sub("", name))]
+    exact = [name for name in ggufs if quantization in (name, Path(name).name, Path(_SHARD.sub("", name)).stem)]
+    whole = {_SHARD.sub("", name) for name in exact}
+    main = [name for name in ggufs if not _DRAFT.match(Path(name).name)] or ggufs
+    chosen = [name for name in ggufs if _SHARD.sub("", name) in whole]
+    chosen = chosen or [name for name in main if not quantization or pattern.search(_SHARD.sub("", name))]
     if len({_SHARD.sub("", name) for name in chosen}) != 1:
         choices = ", ".join(sorted({_SHARD.sub("", name) for name in ggufs}))
-        raise BadInput(f"{repo}: set `quantization` to the ending of exactly one of {choices}")
+        raise BadInput(f"{repo}: set `quantization` to the name or the ending of exactly one of {choices}")
     return chosen
+
+
+def require_repository(repo: str, revision: str | None, file: str) -> None:
+    """Asks for one file's size, which a gated repository refuses without a token."""
+    with _hub(repo) as hub:
+        hub.get_hf_file_metadata(hub.hf_hub_url(repo, file, revision=revision))
 
 
 def require_disk(sources: list[Source]) -> None:

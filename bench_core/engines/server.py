@@ -20,7 +20,7 @@ import psutil
 
 from bench_core.engines.guard import GRACE_S
 from bench_core.errors import Unavailable
-from bench_core.study.fields import SECRET_NAME
+from bench_core.study.keys import SECRET_NAME
 
 HOST = "127.0.0.1"
 
@@ -45,7 +45,11 @@ def hidden_texts(*paths: Path | None, key: str | None = None) -> dict[str, str]:
     """What must not reach the record, longest first, each with what stands in for it."""
     folders = [Path(sys.prefix), Path.cwd(), Path.home(), *(path.parent for path in paths if path)]
     hidden = {f"{folder}{os.sep}": "" for folder in folders if folder.parent != folder}
-    keys = [value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= 8]
+    keys = [
+        value
+        for name, value in os.environ.items()
+        if SECRET_NAME.search(name) and len(value) >= 8 and "PWD" not in name
+    ]
     hidden |= dict.fromkeys([*keys, *([key] if key else [])], "[key]")
     return dict(sorted(hidden.items(), key=lambda item: -len(item[0])))
 
@@ -54,6 +58,21 @@ def scrub(text: str, hidden: dict[str, str]) -> str:
     for secret, stand_in in hidden.items():
         text = text.replace(secret, stand_in)
     return text
+
+
+def cause_of_death(log: str) -> str:
+    """The first specific error. Servers end on general ones, such as vLLM's "See root cause above"."""
+    lines = [line.strip() for line in log.splitlines() if line.strip()][-2000:]
+    general = re.compile(
+        r"root cause|see (the )?(stack trace )?above|initialization failed|EngineDead|\braise |\bexcept ", re.I
+    )
+    for pattern in (r"(?i)out of memory|OutOfMemory|failed to allocate", r"\b\w+(Error|Exception): \S"):
+        for line in lines:
+            if (found := re.search(pattern, line)) and not general.search(line):
+                named = re.search(r"[\w.]+(Error|Exception): ", line)
+                return line[(named or found).start() if named or len(line) > 300 else 0 :][:300]
+    causes = [line for line in lines[-40:] if re.search(r"error|failed|invalid", line, re.I)] or lines
+    return " / ".join(causes[-2:])[:300]
 
 
 @dataclass
@@ -94,17 +113,15 @@ class Server:
 
     def output(self) -> str:
         with self.log.open("rb") as log:
-            log.seek(self.log_from)
+            log.seek(max(self.log_from, self.log.stat().st_size - (4 << 20)))
             return log.read(4 << 20).decode(errors="replace")
 
     def death(self) -> str | None:
         """How the server ended, if it has."""
         if self.guard.poll() is None:
             return None
-        lines = [line.strip() for line in self.output().splitlines() if line.strip()][-40:]
-        causes = [line for line in lines if re.search(r"error|failed|invalid|out of memory", line, re.I)] or lines
-        said = f": {' / '.join(causes[-2:])[:300]}" if causes else ""
-        return f"the server exited with status {self.guard.returncode}{said} (see {self.log.name})"
+        said = cause_of_death(self.output())
+        return f"the server exited with status {self.guard.returncode}{said and ': '}{said} (see {self.log.name})"
 
     async def ready(self, timeout_s: float) -> None:
         deadline = time.monotonic() + timeout_s

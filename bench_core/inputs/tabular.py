@@ -3,19 +3,22 @@
 import csv
 import io
 import re
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from bench_core.errors import BadInput
-from bench_core.inputs.text import json_values, read_bytes, read_text
+from bench_core.inputs.text import MAX_ROWS, MIB, json_values, kind_of, read_bytes, read_text
 
 SHEET_SUFFIXES = {".xlsx", ".xlsm", ".xls", ".ods"}
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 HEADER_WITHIN_ROWS = 30
-MAX_ROWS = 1_000_000
+MAX_CELLS = 10_000_000  # of the rectangle from A1 to a sheet's last cell, which is read whole
 
 Lines = list[tuple[int, list[Any]]]
 IsHeader = Callable[[list[str]], bool]
@@ -52,9 +55,11 @@ def has_any(names: Iterable[str]) -> IsHeader:
 
 def read_rows(path: Path, limit: int, is_header: IsHeader, wanted: str) -> Rows:
     """`wanted` says in words what `is_header` looks for."""
-    if path.suffix.lower() in JSON_SUFFIXES:
+    if kind_of(path) in JSON_SUFFIXES:
         return json_rows(path, json_values(path, read_text(path, limit)))
-    lines = _sheet(path, limit, is_header) if path.suffix.lower() in SHEET_SUFFIXES else _text(path, limit, is_header)
+    if kind_of(path) == ".parquet":
+        return _parquet(path, limit)
+    lines = _sheet(path, limit, is_header) if kind_of(path) in SHEET_SUFFIXES else _text(path, limit, is_header)
     start = _header_at(lines, is_header)
     if start is None:
         seen = ", ".join(str(cell) for cell in lines[0][1])[:120] if lines else ""
@@ -108,13 +113,53 @@ def _filled(lines: Iterable[tuple[int, list[Any]]]) -> Iterator[tuple[int, list[
     return ((line, cells) for line, cells in lines if any(str(cell).strip() for cell in cells))
 
 
+def _parquet(path: Path, limit: int) -> Rows:
+    parquet, arrow = import_module("pyarrow.parquet"), import_module("pyarrow")  # large, and seldom needed
+    try:
+        file = parquet.ParquetFile(io.BytesIO(read_bytes(path, limit)))
+        if file.metadata.num_rows > MAX_ROWS:
+            raise BadInput(f"{path.name}: more than the limit of {MAX_ROWS:,} rows. Use a part of it.")
+        values: list[Any] = []
+        for batch in file.iter_batches(256):
+            if (limit := limit - batch.nbytes) < 0:
+                raise BadInput(f"{path.name}: it unpacks to more than the size limit. Use a part of it.")
+            values += batch.to_pylist()
+    except (arrow.ArrowException, OSError) as error:
+        raise BadInput(f"{path.name}: not a readable Parquet file ({error}).") from None
+    return json_rows(path, list(enumerate(values, 1)))
+
+
+def _require_small(path: Path, data: bytes, limit: int) -> None:
+    """A small xlsx can unpack to gigabytes, or have one cell so far out that its grid does."""
+    if not zipfile.is_zipfile(io.BytesIO(data)):
+        return
+    with zipfile.ZipFile(io.BytesIO(data)) as book:
+        most = min(10 * limit, 256 * MIB)
+        if sum(member.file_size for member in book.infolist()) > most:
+            raise BadInput(f"{path.name}: it unpacks to more than the limit of {most // MIB} MiB. Save a part as CSV.")
+        for name in (name for name in book.namelist() if "worksheets/" in name):
+            sheet = book.read(name)
+            columns = set(re.findall(rb'c r="([A-Z]{1,3})\d+"[^>/]*>', sheet))
+            rows = re.findall(rb'c r="[A-Z]{1,3}(\d+)"[^>/]*>', sheet[-65536:]) or re.findall(
+                rb'c r="[A-Z]+(\d+)"[^>/]*>', sheet
+            )
+            width = max((reduce(lambda n, letter: 26 * n + letter - 64, letters, 0) for letters in columns), default=0)
+            if width * max(map(int, rows), default=0) > MAX_CELLS:
+                raise BadInput(
+                    f"{path.name}: a sheet spans more than the limit of {MAX_CELLS:,} cells. Clear the stray "
+                    "ones far from the table."
+                )
+
+
 def _sheet(path: Path, limit: int, is_header: IsHeader) -> Lines:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path, limit)))
+        data = read_bytes(path, limit)
+        _require_small(path, data, limit)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         grids = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
-    except CalamineError as error:
+    except (CalamineError, zipfile.BadZipFile) as error:
         raise BadInput(f"{path.name}: not a readable spreadsheet ({error}).") from None
     sheets = {name: list(_filled(enumerate(map(list, grid), 1))) for name, grid in grids.items()}
     fitting = [name for name, lines in sheets.items() if _header_at(lines, is_header) is not None]
@@ -125,7 +170,7 @@ def _sheet(path: Path, limit: int, is_header: IsHeader) -> Lines:
 
 def _text(path: Path, limit: int, is_header: IsHeader) -> Lines:
     text = re.sub(r"\r\n?", "\n", read_text(path, limit))
-    if path.suffix.lower() not in (".csv", ".tsv") and re.search(r"^ *\|? *:?-+:? *\|[ :|-]*$", text, re.M):
+    if kind_of(path) not in (".csv", ".tsv") and re.search(r"^ *\|? *:?-+:? *\|[ :|-]*$", text, re.M):
         return _markdown(path, text, is_header)
     csv.field_size_limit(limit)
     if stated := re.match(r'"?sep=(.)"?\s*[\r\n]', text):
@@ -137,7 +182,7 @@ def _text(path: Path, limit: int, is_header: IsHeader) -> Lines:
         return 0 if at is None else len(head[at][1])
 
     # A one-column file shows no separator. Its suffix decides, so that an unquoted one is refused and not cut.
-    separators = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
+    separators = "\t,;|" if kind_of(path) == ".tsv" else ",;\t|"
     return list(_delimited(path, text, max(separators, key=header_width)))
 
 

@@ -1,9 +1,12 @@
 """Reads a user's file as text, whatever saved it."""
 
+import gzip
 import hashlib
+import io
 import json
 import logging
 import re
+import zlib
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,7 @@ from typing import Any
 from bench_core.errors import BadInput
 
 MIB = 1 << 20
+MAX_ROWS = 1_000_000
 # Windows-1252 decodes almost any bytes. This is how other alphabets, or UTF-8 beside it, come out.
 _GARBLED = re.compile(r"[^\0-\x7f]{3}|[ÂÃ][^\0-\x7fÀ-ÿ]|[a-z][€‚ƒ„†‡ˆ‰Š‹ŒŽ][a-z]")
 
@@ -26,12 +30,22 @@ def note(message: str) -> None:
     logging.getLogger("bench_core").warning("Note: %s", message)
 
 
+def kind_of(path: Path) -> str:
+    """Its suffix, before any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             data = b"" if (too_big := path.stat().st_size > limit) else file.read(limit + 1)
     except OSError as error:
         raise BadInput(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    if data.startswith(b"\x1f\x8b") and path.suffix.lower() == ".gz" and len(data) <= limit:
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+        except (OSError, EOFError, zlib.error):
+            raise BadInput(f"{path.name}: its compressed data is damaged. Download it again.") from None
     if too_big or len(data) > limit:
         raise BadInput(f"{path.name}: larger than the limit of {limit // MIB} MiB. Use a part of it.")
     return data
@@ -58,10 +72,18 @@ def read_text(path: Path, limit: int) -> str:
     return text
 
 
+def require_few_lines(path: Path, text: str) -> None:
+    """A quick refusal, for a file of one row a line."""
+    if text.count("\n") >= MAX_ROWS and len(re.findall(r"(?m)^\s*\S", text)) > MAX_ROWS:
+        raise BadInput(f"{path.name}: more than the limit of {MAX_ROWS:,} rows. Use a part of it.")
+
+
 def json_values(path: Path, text: str) -> list[tuple[int, Any]]:
     """(line, value) for each JSON value in the text, or for each member if it is one array."""
     decoder, space = json.JSONDecoder(object_pairs_hook=_unique), re.compile(r"[\s,\ufeff]*")
     text = re.sub(r"\r\n?", "\n", text).rstrip()
+    if kind_of(path) in (".jsonl", ".ndjson"):
+        require_few_lines(path, text)
     found: list[tuple[int, Any]] = []
     at, counted, line = len(text) - len(text.lstrip()), 0, 1
     try:

@@ -120,11 +120,16 @@ def pinned_study(manifest: Manifest, folder: Path) -> Study:
         raise BadInput(f"{folder / MANIFEST} holds a plan that this benchbook cannot read.") from None
 
 
-def hash_files(folder: Path) -> dict[str, str]:
+def names_in(folder: Path) -> list[str]:
     """Every file of the record. Hidden ones belong to a live run, an editor or the OS."""
     names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    kept = (name for name in names if str(name) != MANIFEST and not any(part[0] == "." for part in name.parts))
-    return {name.as_posix(): sha256_of(folder / name) for name in kept}
+    return [
+        name.as_posix() for name in names if str(name) != MANIFEST and not any(part[0] == "." for part in name.parts)
+    ]
+
+
+def hash_files(folder: Path) -> dict[str, str]:
+    return {name: sha256_of(folder / name) for name in names_in(folder)}
 
 
 def lock(folder: Path) -> FileLock:

@@ -1,5 +1,6 @@
 """Files that are only appended to, one JSON object a line, so that a kill costs at most a torn last line."""
 
+import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -51,6 +52,11 @@ def read_log(part: Path) -> list[Entry]:
         return msgspec.json.Decoder(Entry).decode_lines(data[: data.rfind(b"\n") + 1])
     except msgspec.DecodeError as error:
         raise BadInput(f"{part.name}/{LOG} is damaged: {error}") from None
+
+
+def digest(part: Path) -> str:
+    """Whatever line ends git has given the log."""
+    return hashlib.sha256((part / LOG).read_bytes().replace(b"\r\n", b"\n")).hexdigest()
 
 
 def latest_blocks(entries: Iterable[Entry]) -> dict[tuple[str, int], Block]:

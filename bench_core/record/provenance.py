@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import platform
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,7 @@ def cpu() -> dict[str, Any]:
     }
 
 
+@cache
 def describe() -> dict[str, Any]:
     packages = {}
     for name in _PACKAGES.split():

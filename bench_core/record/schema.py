@@ -8,7 +8,7 @@ from bench_core.study.recipe import GRADED_TASKS, Open, Recipe, typical
 
 FORMAT = 1
 METHOD = 1  # of measuring: runs of different methods are never compared
-ANALYSIS = 1  # of the figures and checks, which are recomputed from the rows
+ANALYSIS = 2  # of the figures and checks, which are recomputed from the rows
 # The client ended these requests, so they say nothing about the target: neither a success nor a failure.
 UNJUDGED = ("cancelled", "lost")
 
@@ -101,10 +101,14 @@ class Request(Struct, kw_only=True, omit_defaults=True, gc=False):
     error: str | None = None
     input_tokens_asked: int | None = None
     output_tokens_asked: int | None = None
+    input_words: int | None = None  # of a prompt that has no asked length; each is at least one token
     input_tokens: int | None = None
     output_tokens: int | None = None
     token_source: str | None = None
     first_chunk_tokens: int | None = None
+    timed_tokens: int | None = None  # decoded after the first arrival, as the events bear out; 0 if they cannot tell
+    unexplained_tokens: int | None = None  # what usage counts beyond the events; negative if it counts too few
+    lump_tokens: int | None = None  # the most that arrived at one moment, if more than one
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None
     hidden_tokens: int | None = None
@@ -157,6 +161,14 @@ class Health(Struct, kw_only=True):
     clock_error_s: float = 0.0
 
 
+class Counted(Struct, kw_only=True):
+    """The server's own counters over one block."""
+
+    # requests, prompt_tokens, computed_tokens, cached_tokens, generated_tokens, ttft_count and ttft_sum_s
+    change: dict[str, float]
+    allowed: dict[str, float] = {}  # for rounding, and for what they still owed of earlier blocks
+
+
 class Block(Struct, kw_only=True, tag="block"):
     """Written when a block starts and again when it ends. The last one written holds."""
 
@@ -170,6 +182,8 @@ class Block(Struct, kw_only=True, tag="block"):
     status: str = "started"
     met: int | None = None  # requests of a capacity trial that met its limits
     workers: list[Health] = []
+    counted: Counted | None = None
+    retry: int = 0  # after an outage; the rows from before `started_s` are then superseded
 
     @property
     def is_done(self) -> bool:
@@ -183,6 +197,7 @@ class Start(Struct, kw_only=True, tag="start"):
     attempt: int
     time_s: float
     skipped: str | None = None
+    away: bool = False  # it had answered earlier in this run, so it is still to be measured
     engine: dict[str, Any] = {}
     preflight: dict[str, Any] = {}
     points_skipped: dict[str, str] = {}

@@ -120,7 +120,9 @@ class Drawing:
             stored = naming.quantity(key).unit
             axis.set_label_text(naming.shown(key, self._specs.get(key) or (None, stored or None), 1).header)
             return
-        header, factor, *_ = naming.shown(key, self._specs.get(key), part[key].abs().max())
+        header, factor, *_ = naming.shown(
+            key, self._specs.get(key), max(rows[key].abs().max() for _, rows in self.panels)
+        )
         axis.set_label_text(header)
         if key == "concurrency" and part[key].min() > 0:
             getattr(ax, f"set_{axis.axis_name}scale")("log", base=2)
@@ -153,12 +155,13 @@ class Drawing:
             names, title = list(colours), ""
         elif title in part:
             title = naming.quantity(title).label
-        texts = [" " + textwrap.fill(name, 60) for name in names]
+        texts = [" " + textwrap.fill(words.visible(name), 60) for name in names]
         across = max(1, min(4, int(self.width / self.columns * 11 // (max(map(len, texts), default=0) + 6))))
         place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": across}
         ax.legend(marks, texts, title=title or None, frameon=False, fontsize=8, title_fontsize=8, **place)
 
     def finish(self, name: str, title: str, caption: str, with_svg: bool) -> Chart:
+        title, caption = words.visible(title), words.visible(caption)
         if self.left_out:
             caption += f" {self.left_out} more panels are left out; the tables hold their figures."
         self.canvas.suptitle(title, x=0.01, ha="left", fontweight="bold")

@@ -15,6 +15,7 @@ from bench_core.record.schema import Start
 from bench_core.report.output import Output
 from bench_core.report.table import build
 from bench_core.report.words import counted, seconds
+from bench_core.study import keys
 from bench_core.study.recipe import AnyLoad, Open, Recipe, Rounds
 
 _GLOSSARY = {
@@ -73,7 +74,9 @@ def _engines(runs: Runs, firsts: list[Summary], output: Output) -> None:
         pin = run.manifest.plan.models.get(f"{point.family}/{point.target}", {})
         if engine.get("command") or "file" in pin:
             model = {"file": pin.get("file"), "sha256": pin.get("sha256")}
-            rows.append(engine | model | {"label": point.label, "command": shlex.join(engine.get("command", []))})
+            settings = [f"{name}={value}" for name, value in engine.get("environment", {}).items()]
+            command = shlex.join(keys.masked([*settings, *engine.get("command", [])]))
+            rows.append(engine | model | {"label": point.label, "command": command})
     columns = dict.fromkeys(["label", "build", "driver"])
     columns |= {"cpu_features": "Built for", "file": "Model file", "sha256": "SHA-256", "command": None}
     note = "The command is that of each target's first scenario."

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import mistune
 from IPython.display import display
 
-from bench_core.report import reading, writers
+from bench_core.report import reading, words, writers
 from bench_core.report.draft import Draft
 from bench_core.report.exports import Exports
 from bench_core.report.figure import Chart
@@ -46,9 +46,11 @@ class Output:
         self._prose = [] if prose is None else [*filter(reading.is_heading, self._prose), prose]
 
     def heading(self, text: str) -> None:
+        text = words.visible(text)
         self._add(f"<h2>{escape(text)}</h2>", f"## {writers.markdown_text(text)}")
 
     def text(self, lines: Sequence[str], warning: bool = False) -> None:
+        lines = list(map(words.visible, lines))
         if len(lines) == 1:
             html, markdown = f"<p>{escape(lines[0])}</p>", writers.markdown_text(lines[0])
         else:

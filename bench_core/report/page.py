@@ -33,7 +33,7 @@ RECORD_SECTIONS = {
     "notebooks": methods.notebooks,
     "glossary": methods.glossary,
 }
-_RECORD_TABLES = ("results", "findings", "targets", "network", "engines")
+_RECORD_TABLES = ("results", "findings", "witnesses", "targets", "network", "engines")
 SCENARIOS = "scenarios"  # stands for all sections of the study's scenario notebooks
 
 

@@ -2,8 +2,10 @@
 
 from collections import Counter
 
+from bench_core.analysis.comparisons import grouped
 from bench_core.analysis.runs import Runs
 from bench_core.analysis.summary import Summary
+from bench_core.analysis.witnesses import ABSENT, AGREED, DISAGREED
 from bench_core.report import words
 from bench_core.report.output import Output
 from bench_core.report.table import Table, build
@@ -42,6 +44,8 @@ def main_table(runs: Runs) -> Table:
     times = [f"{name}_p{rank}_s" for name in ("ttft", "latency") for rank in (50, 95, 99)]
     counts = ["requests_ok", "requests_failed", "requests_rate_limited"]
     figures = ["rate_rps", *times, "decode_tok_s", "throughput_tok_s", "accuracy", *counts, "verdict", "because"]
+    if runs.findings.code[runs.findings.point.isin(points.id)].eq("stalls").any():
+        figures.insert(figures.index("accuracy"), "longest_gap_s")
     rows = [row | {key: row[key] or None for key in counts[1:]} for row in points.to_dict("records")]
     model = points.model.iloc[0]
     is_unsaid = points.model.nunique(dropna=False) == 1 and words.known(model) and model != points.label.iloc[0]
@@ -59,18 +63,46 @@ def validity(runs: Runs, output: Output) -> None:
     output.heading("Is it valid?")
     if runs.findings.empty:
         output.text(["No check found anything."])
-        return
-    rows, points = [], runs.points
+    else:
+        _findings(runs, output)
+    _witnesses(runs, output)
+
+
+def _witnesses(runs: Runs, output: Output) -> None:
+    """Points of a target whose witnesses said the same share a row."""
+    rows, measured = [], [point for point in runs.summaries if point.witnesses]
+    for same in grouped(measured, lambda point: (point.label, *point.witnesses.items())):
+        said = same[0].witnesses
+        claims = {answer: [claim for claim in said if said[claim] == answer] for answer in (AGREED, DISAGREED, ABSENT)}
+        rows.append(
+            claims | {"label": same[0].label, "where": _where(runs, [point.id for point in same], [same[0].label])}
+        )
+    columns = {"label": None, "where": None, AGREED: "Confirmed", DISAGREED: "Contradicted", ABSENT: None}
+    note = (
+        "Each claim is held against a second witness: the events of the stream, the prompt's own size, or the "
+        "server's counters. For the counters of a server that the study does not start, give `metrics_urls`."
+    )
+    if rows:
+        output.table(build("witnesses", "Second witnesses", rows, columns, note))
+
+
+def _where(runs: Runs, ids: list[str], labels: list[str]) -> str:
+    own = runs.points[runs.points.label.isin(labels)]
+    if len(ids) == len(own):
+        return "every point"
+    chosen = own[own.id.isin(ids)]
+    if len(ids) == 1:
+        return words.setting(chosen.iloc[0], [*words.varying(own), "rate_rps"])
+    scenarios = chosen.scenario.unique()
+    return ", ".join(scenarios) if own.scenario.isin(scenarios).sum() == len(ids) else f"{len(ids)} points"
+
+
+def _findings(runs: Runs, output: Output) -> None:
+    rows = []
     # A finding about a target is said once, not once for each of its points.
     for _, same in runs.findings.groupby(["code", "message"], sort=False):
         labels = list(same.label.unique())
-        own = points[points.label.isin(labels)]
-        if len(same) == len(own):
-            where = "every point"
-        elif len(same) == 1:
-            where = words.setting(own[own.id.isin(same.point)].iloc[0], [*words.varying(own), "rate_rps"])
-        else:
-            where = f"{len(same)} points"
+        where = _where(runs, list(same.point), labels)
         label = ", ".join(labels) if len(labels) < 4 else f"{len(labels)} targets"
         rows.append(same.iloc[0].to_dict() | {"label": label, "where": where})
     rows.sort(key=lambda row: _SEVERITIES.index(row["severity"]))

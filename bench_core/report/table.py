@@ -32,6 +32,11 @@ class Table:
     headers: list[str]
     rows: list[list[Cell]]
 
+    def __post_init__(self) -> None:
+        self.title, self.caption = words.visible(self.title), words.visible(self.caption)
+        self.headers = list(map(words.visible, self.headers))
+        self.rows = [[cell._replace(text=words.visible(cell.text)) for cell in row] for row in self.rows]
+
     @property
     def numeric(self) -> list[bool]:
         return [any(cell.number is not None for cell in column) for column in zip(*self.rows, strict=True)]

@@ -1,6 +1,7 @@
 """Figures and settings in words, for sentences and tables. A row is one of `runs.points`, or of `runs.compare`."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from statistics import median
@@ -29,11 +30,17 @@ _PHRASES = {
     "task": "{}",
     "label": "{}",
 }
+_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SPREADS = {"input_tokens": "input_spread", "output_tokens": "output_spread"}
 
 
 def known(value: Any) -> bool:
     return isinstance(value, list | dict | tuple) or not (pd.isna(value) or value == "")
+
+
+def visible(text: str) -> str:
+    """Control characters from a file or a server are shown, so that no terminal obeys them."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def digits_for(values: Iterable[float]) -> int:
@@ -78,7 +85,7 @@ def _phrase(key: str, value: Any) -> str:
 
 def setting(row: Any, keys: Iterable[str] = ("concurrency", "input_tokens", "output_tokens")) -> str:
     """As in "4 streams, 128 in, 32 out"."""
-    return ", ".join(filter(None, (_phrase(key, level(row, key)) for key in keys)))
+    return visible(", ".join(filter(None, (_phrase(key, level(row, key)) for key in keys))))
 
 
 def settings_of(points: pd.DataFrame) -> list[str]:

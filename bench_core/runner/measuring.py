@@ -66,6 +66,11 @@ def _job(run: Path, manifest: Manifest, family: str, scenario: str) -> Job:
             job.tokenizers[name] = str(
                 model_files.fetch_tokenizer(target.tokenizer, pin["tokenizer"].get("revision"))[0]
             )
+    for other in dict.fromkeys(point.scenario for point in plan.points if point.family == family):
+        starts = (
+            entry for entry in journal.read_log(run / folder.part_name(family, other)) if isinstance(entry, Start)
+        )
+        job.reached += [start.target for start in starts if not start.skipped]
     if plan.study.budget:
         job.spend = _spent(run, plan)
     return job

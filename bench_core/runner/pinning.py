@@ -15,7 +15,6 @@ from bench_core.study import notebook_file, workspace
 from bench_core.study.loader import Loaded
 from bench_core.study.model import Study
 from bench_core.study.scenarios import Scenario
-from bench_core.study.targets import LLAMA_ENGINES
 
 
 def notebook_of(scenario: Scenario) -> Path:
@@ -58,11 +57,7 @@ def _input_files(study: Study) -> dict[str, str]:
 
 def _models(plan: Draft) -> dict[str, dict[str, Any]]:
     """Access and disk are checked for all models before any is fetched. A target whose engine is missing gets none."""
-    local = [
-        (family, target)
-        for family, target in plan.used()
-        if target.engine in LLAMA_ENGINES and not launch.missing(target)
-    ]
+    local = [(family, target) for family, target in plan.used() if target.has_gguf and not launch.missing(target)]
     pins: dict[str, dict[str, Any]] = {}
     place = ""
     try:

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from bench_core.errors import BadInput
 from bench_core.record.folder import part_name
 from bench_core.record.schema import Point
 from bench_core.runner import grid
+from bench_core.study import keys, notebook_file, trusted
 from bench_core.study.loader import Loaded
 from bench_core.study.model import Study
 from bench_core.study.recipe import Recipe
@@ -98,6 +100,7 @@ def draft(loaded: Loaded) -> Draft:
                 ["This study has no point to measure. Check each scenario's `families` and `targets`.", *plan.notes]
             )
         )
+    plan.notes += _idle_keys(plan)
     parts = {(point.family, point.scenario) for point in plan.points}
     if len({part_name(*part).casefold() for part in parts}) < len(parts) or len({p.id for p in plan.points}) < len(
         plan.points
@@ -109,6 +112,20 @@ def draft(loaded: Loaded) -> Draft:
         if target.model in convert.MODELS:
             convert.quantization(target)
     return plan
+
+
+def _idle_keys(plan: Draft) -> Iterator[str]:
+    """A note on each key that was set and changes nothing."""
+    for scenario in plan.study.scenarios:
+        idle, fields = scenario.idle_keys(), type(scenario).model_fields
+        if not any(target.engine for _, paired, target in plan.study.pairings() if paired is scenario):
+            idle["restart"] = "only a server that the study starts can be restarted"
+        ours = trusted.shipped(scenario.notebook)
+        usual = notebook_file.read(ours).parameters if ours else {}  # a notebook hands over all its parameters
+        for key in (key for key in idle if key in fields and key in scenario.model_fields_set):
+            value = getattr(scenario, key)
+            if value != fields[key].default and scenario.model_dump(mode="json")[key] != usual.get(key):
+                yield f"{scenario.name}: `{key}` has no effect, because {idle[key]}."
 
 
 def _require_budget(plan: Draft, family: Family, point: Point, target: Target) -> None:
@@ -152,6 +169,10 @@ def lacks(plan: Draft) -> list[str]:
                 f"the variable {target.api_key_env} {'holds odd characters' if key else 'is not set'}. Export the key "
                 "under that name"
             )
+        own = [[p.sampling, p.recipe.warm_fields] for p in plan.points if (p.family, p.target) == (family, target.name)]
+        for name in keys.variables([target.model_dump(mode="json"), own]):
+            if not (value := os.environ.get(name, "").strip()) or not value.isprintable():
+                problems.append(f"the variable {name} {'holds odd characters' if value else 'is not set'}. Export it")
         files = {
             "model": target.model_file,
             "binary": target.binary,

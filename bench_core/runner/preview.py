@@ -1,15 +1,20 @@
 """A plan in words: what would be sent, what it would cost, and what would be started."""
 
 import shlex
+from datetime import timedelta
 from pathlib import Path
 
 from bench_core import metrics
-from bench_core.engines import launch
+from bench_core.engines import launch, ollama
 from bench_core.record.schema import Point
 from bench_core.runner.plan import Draft
+from bench_core.runner.progress import SEARCH_STEPS
+from bench_core.study import keys
 from bench_core.study.model import Study
 from bench_core.study.recipe import typical
 from bench_core.study.targets import Target
+
+_ASSUMED_TOK_S = 50
 
 
 def _amounts(plan: Draft, point: Point) -> tuple[int, int, int]:
@@ -44,7 +49,12 @@ def commands(plan: Draft) -> list[str]:
         if target.engine != launch.IN_PROCESS:
             words = launch.command_line(target, plan.needs(family, scenario, name), _model(target), "{port}", None)
             words[0] = Path(words[0]).name if target.engine == "reference" else words[0]
-            lines.append(shlex.join([*(f"{key}={value}" for key, value in target.env.items()), *words]))
+            env = (
+                ollama.environment(target, plan.needs(family, scenario, name))
+                if target.engine == "ollama"
+                else target.env
+            )
+            lines.append(shlex.join(keys.masked([*(f"{key}={value}" for key, value in env.items()), *words])))
     return list(dict.fromkeys(lines))
 
 
@@ -67,6 +77,27 @@ def listing(study: Study, points: list[Point]) -> str:
     return "\n".join(lines)
 
 
+def _duration(plan: Draft) -> str:
+    """The time that schedules take whatever the target does, and how long the rest takes at a stated speed."""
+    clocked = unclocked = 0.0
+    for point in plan.points:
+        load, source = point.recipe.main, plan.materials(point.scenario).of(point.recipe, point.recipe.main)
+        if source.trace:
+            clocked += source.trace[-1].time_s * (point.time_scale or 1) * point.blocks
+        elif load.duration_s:
+            clocked += load.duration_s * point.recipe.repeats * (SEARCH_STEPS if point.recipe.search else 1)
+        else:
+            unclocked += _amounts(plan, point)[2] / (point.concurrency or 1) / _ASSUMED_TOK_S
+    assumed = f", if a stream gets {_ASSUMED_TOK_S} tokens/s" if unclocked else ""
+    total = timedelta(seconds=round(clocked + unclocked))
+    return f"Duration: about {total}{assumed}; plus reading prompts and starting servers"
+
+
+def _megabytes(requests: int, output_tokens: int) -> str:
+    """Of the journals, which are larger than the Parquet files that they become, and of the pages."""
+    return f"{5 + (requests * 900 + output_tokens * 8) / 1e6:,.0f}"
+
+
 def describe(plan: Draft, with_commands: bool = True) -> str:
     study, sent, tokens, cost, unpriced = plan.study, 0, [0, 0], 0.0, set()
     for point in plan.points:
@@ -85,6 +116,8 @@ def describe(plan: Draft, with_commands: bool = True) -> str:
         f"Requests: {sent:,}{more}; plus a few probes for each target",
         f"Tokens: about {tokens[0]:,} in and at most {tokens[1]:,} out",
         f"Cost: {'; '.join(filter(None, [f'about {cost:,.2f}' if cost else '', unknown])) or 'none'}",
+        _duration(plan),
+        f"Disk: about {_megabytes(sent, tokens[1])} MB{more}",
         f"Server starts: {sum(_starts(plan).values())}",
     ]
     if budget := study.budget:
@@ -108,6 +141,7 @@ def needing_consent(plan: Draft) -> list[str]:
     """What somebody else's plan would do with this machine's programs, keys and files."""
     acts = [f"start {line}" for line in commands(plan)]
     acts += [f"send the key in {t.api_key_env} to {t.url or 'that server'}" for _, t in plan.used() if t.api_key_env]
+    acts += [f"use the variable {name}" for name in keys.variables(plan.study.model_dump(mode="json"))]
     for scenario in plan.study.scenarios:
         acts += [f"execute the notebook {scenario.source}"] if scenario.source else []
         acts += [f"send the text of {path}"] if (path := getattr(scenario, "prompts", None)) else []

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bench_core.record import folder, journal
 from bench_core.record.schema import Block, Point, Start
 
-_SEARCH_STEPS = 9
+SEARCH_STEPS = 9
 
 
 class Progress(NamedTuple):
@@ -55,7 +55,7 @@ def read(run: Path, points: list[Point]) -> Progress:
         paces = pace[point.id] or pace[point.target] or pace[""] or [math.nan]
         each = point.recipe.main.duration_s or _work(point) * sum(paces) / len(paces)
         if point.recipe.search:
-            each *= max(_SEARCH_STEPS - sum(blocks[key].point.step_of == point.id for key in spent), 1)
+            each *= max(SEARCH_STEPS - sum(blocks[key].point.step_of == point.id for key in spent), 1)
         left += sum(each for block in range(point.blocks) if (point.id, block) not in spent)
     left, done = max(left - elapsed, 0), sum(spent.values()) + elapsed
     if math.isnan(left):

@@ -2,9 +2,10 @@
 
 import ipaddress
 import re
-from urllib.parse import parse_qsl, quote, urlsplit, urlunsplit
+from urllib.parse import quote, urlsplit, urlunsplit
 
-from bench_core.study.fields import SECRET_NAME, USE_A_VARIABLE, problem
+from bench_core.study.fields import problem
+from bench_core.study.keys import HOW_TO_PASS
 
 
 def normalise(typed: str) -> str:
@@ -18,11 +19,11 @@ def normalise(typed: str) -> str:
         host = None
     if not host or re.search(r"\s", text) or parts.scheme not in ("", "http", "https"):
         raise problem("not an HTTP address. Write it like https://api.example.com/v1 or localhost:8000")
-    if parts.username or parts.password or any(SECRET_NAME.search(name) for name, _ in parse_qsl(parts.query)):
-        raise problem(f"the address holds a key or password. {USE_A_VARIABLE}")
+    if parts.username or parts.password:
+        raise problem(f"the address holds a password. {HOW_TO_PASS}")
     scheme = parts.scheme or ("http" if port != 443 and (port or _is_nearby(host)) else "https")
     path = re.sub(r"(/chat/completions|/completions|/models)$", "", parts.path.rstrip("/"))
-    return urlunsplit((scheme, parts.netloc, quote(path or "/v1", "/%:@"), quote(parts.query, "=&%+/:,"), ""))
+    return urlunsplit((scheme, parts.netloc, quote(path or "/v1", "/%:@"), quote(parts.query, "=&%+/:,{}"), ""))
 
 
 def exact(url: str) -> str:

@@ -19,16 +19,14 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from bench_core.errors import suggest
+from bench_core.study.keys import HOW_TO_PASS, SECRET_NAME, literal_keys
 from bench_core.study.yaml_file import Typed
 
 T = TypeVar("T")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
-SECRET_NAME = re.compile(r"(^|[-_])(api[-_]?key|key|token|secret|password|authorization|cookie|sig)$", re.I)
-_SECRET_VALUE = re.compile(r"\b(sk-[\w-]{16,}|(hf|gsk|fw)_[A-Za-z0-9]{20,}|AIza[\w-]{20,}|Bearer \S{8,})")
 CWD_VARIABLE = "BENCHBOOK_CWD"  # tells a kernel, which works in the run folder, where the user is
 NOTEBOOK_VARIABLE = "BENCHBOOK_NOTEBOOK"  # and which file it executes
 OWN_RUN_VARIABLE = "BENCHBOOK_OWN_RUN"  # and that the user started this run, and so chose its notebooks
-USE_A_VARIABLE = "Put the key in an environment variable, and give that variable's name as `api_key_env`"
 
 
 def problem(message: str, *location: str | int) -> PydanticCustomError:
@@ -44,17 +42,19 @@ class Strict(BaseModel):
     def _known_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
-                fix = USE_A_VARIABLE if SECRET_NAME.search(key) else suggest(key, cls.model_fields)
+                fix = HOW_TO_PASS if SECRET_NAME.search(key) else suggest(key, cls.model_fields)
                 raise problem(f"unknown key; {fix}", key)
         return data
 
 
-def refuse_keys(value: Any, *location: str | int) -> None:
-    """Refuses text that is shaped like a key, wherever it stands."""
-    if isinstance(value, str) and _SECRET_VALUE.search(value):
-        raise problem(f"this looks like a key. {USE_A_VARIABLE}", *location)
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        refuse_keys(item, *location, key)
+def is_pinned(info: ValidationInfo) -> bool:
+    """A plan that an earlier release accepted must open, whatever is refused today."""
+    return bool((info.context or {}).get("pinned"))
+
+
+def refuse_keys(value: Any, info: ValidationInfo) -> None:
+    for location, _ in () if is_pinned(info) else literal_keys(value):
+        raise problem(f"this looks like a key, and a key may not be written here. {HOW_TO_PASS}", *location)
 
 
 def refuse_reserved(fields: dict[str, Any], *location: str) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from bench_core.errors import BadInput, suggest
 from bench_core.inputs.text import note
 from bench_core.study import matrix, notebook_file, own_scenario, workspace, yaml_file
-from bench_core.study.fields import SECRET_NAME, USE_A_VARIABLE
+from bench_core.study.keys import HOW_TO_PASS, SECRET_NAME
 from bench_core.study.model import ReportSettings, Study
 from bench_core.study.scenarios import SCENARIOS, STUDY_ONLY, OwnScenario, Scenario, Written
 from bench_core.study.targets import Family, Target
@@ -129,7 +129,7 @@ def _override(document: Document, override: str) -> None:
     elif head in names:
         raise BadInput(f"{place}: '{head}' is a scenario; add the key to set, as in {head}.KEY=VALUE")
     else:
-        fix = USE_A_VARIABLE if SECRET_NAME.search(head) else suggest(head, [*Study.model_fields, *names])
+        fix = HOW_TO_PASS if SECRET_NAME.search(head) else suggest(head, [*Study.model_fields, *names])
         owner = f"name its scenario first, as in {names[0]}.{head}; " if names and not rest else ""
         raise BadInput(f"{place}: '{head}' is no study key or scenario; {owner}{fix}")
     holder = document.data
@@ -203,8 +203,6 @@ def _scenario(document: Document, index: int, entry: Any) -> Scenario:
         except BadInput as error:
             raise document.refuse((*at, "notebook"), f"notebook: {error}") from None
         cell = "".join(map(notebook.place, notebook.tagged("scenario")[-1:]))
-    if data.get("prompts") and data.get("input_tokens") not in (None, 128, [128], 512, [512]):
-        note(f"{data['name']}: input_tokens is not used, because the prompts bring their own lengths.")
     if issubclass(model, OwnScenario):
         return Written.of(validate(model, own_scenario.defaults(model) | data, document, at), cell)
     return validate(model, data, document, at)

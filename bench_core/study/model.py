@@ -42,6 +42,15 @@ class Thresholds(Strict):
     thermal_max_c: Positive = 85.0
     thermal_rise_c: Positive = 3.0
     thermal_throttled: Share = 0.01
+    other_traffic: Share = 0.05
+    ttft_disagrees: Share = 0.25
+    lump_tokens: Count = 8
+    lump_share: Share = 0.08
+    odd_replies: Share = 0.10
+    stall: Duration = 0.5
+    stall_factor: Positive = 10.0
+    stalled_share: Share = 0.01
+    outage: Duration = 60.0
 
 
 class UseCase(Strict):

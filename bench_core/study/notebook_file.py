@@ -6,6 +6,7 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,8 +91,13 @@ def cells_of(document: Any) -> tuple[Cell, ...]:
 
 
 def read(path: Path) -> Notebook:
+    return _parsed(path, read_text(path, 50 * MIB))
+
+
+@lru_cache(maxsize=32)
+def _parsed(path: Path, text: str) -> Notebook:
     try:
-        return Notebook(path, cells_of(json.loads(read_text(path, 50 * MIB))))
+        return Notebook(path, cells_of(json.loads(text)))
     except (ValueError, LookupError, TypeError, AttributeError):
         raise BadInput(f"{path.name} is not a notebook") from None
 

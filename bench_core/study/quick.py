@@ -13,12 +13,19 @@ from bench_core.study.yaml_file import Document
 
 
 def quick_study(
-    url: str, model: str | None, key_name: str | None, concurrency: str, numbers: dict[str, int | None]
+    url: str,
+    model: str | None,
+    key_name: str | None,
+    metrics_urls: list[str],
+    concurrency: str,
+    numbers: dict[str, int | None],
 ) -> tuple[Loaded, str]:
     """The study, and its text as a file that `run` takes."""
     if not re.fullmatch(r"\[? *[1-9]\d*( *, *[1-9]\d*)* *\]?", concurrency):
         raise BadInput("--concurrency takes whole numbers from 1 with commas between them, as in 1,8,32.")
-    target = _given({"name": "endpoint", "url": url, "model": model, "api_key_env": key_name})
+    target = _given(
+        {"name": "endpoint", "url": url, "model": model, "api_key_env": key_name, "metrics_urls": metrics_urls or None}
+    )
     scenario = _given(
         {"notebook": "concurrency", "concurrency": [int(n) for n in re.findall(r"\d+", concurrency)], **numbers}
     )

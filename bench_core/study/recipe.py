@@ -107,6 +107,7 @@ class Slo(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ttft_s: float | None = None
     tpot_s: float | None = None
     latency_s: float | None = None
+    gap_s: float | None = None
     attainment: float
 
 

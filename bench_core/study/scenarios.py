@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import structs
-from pydantic import BeforeValidator, Discriminator, Field, PrivateAttr, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, PrivateAttr, Tag, ValidationInfo, model_validator
 
 from bench_core.study import recipe as loads
 from bench_core.study.fields import (
@@ -16,6 +16,7 @@ from bench_core.study.fields import (
     Name,
     Positive,
     Strict,
+    is_pinned,
     problem,
     refuse_keys,
     refuse_reserved,
@@ -83,9 +84,8 @@ class Scenario(Strict):
     store_text: bool = False
 
     @model_validator(mode="after")
-    def _sampling_only(self) -> Self:
-        refuse_keys(self.sampling, "sampling")
-        refuse_keys(self.parameters)
+    def _sends_nothing_forbidden(self, info: ValidationInfo) -> Self:
+        refuse_keys(self.model_dump(mode="json"), info)
         for setting in self.sampling:
             refuse_reserved(setting, "sampling")
         return self
@@ -117,6 +117,10 @@ class Scenario(Strict):
             cluster=self.cluster,
             store_text=self.store_text,
         )
+
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that the others leave with no effect, each with the reason."""
+        return {"input_tokens": "the prompts bring their own lengths"} if "prompts" in self.files() else {}
 
     def files(self) -> dict[str, Path]:
         """The input files, by the `text` of the loads that read them."""
@@ -190,16 +194,19 @@ class Limits(Strict):
     ttft: Duration | None = None
     tpot: Duration | None = None
     latency: Duration | None = None
+    gap: Duration | None = None
     attainment: Annotated[float, Field(gt=0, le=1)] = 0.95
 
     @model_validator(mode="after")
     def _some_limit(self) -> Self:
-        if not (self.ttft or self.tpot or self.latency):
-            raise problem("give a limit on ttft, tpot or latency")
+        if not (self.ttft or self.tpot or self.latency or self.gap):
+            raise problem("give a limit on ttft, tpot, latency or gap")
         return self
 
     def slo(self) -> Slo:
-        return Slo(ttft_s=self.ttft, tpot_s=self.tpot, latency_s=self.latency, attainment=self.attainment)
+        return Slo(
+            ttft_s=self.ttft, tpot_s=self.tpot, latency_s=self.latency, gap_s=self.gap, attainment=self.attainment
+        )
 
 
 class Capacity(Speed):
@@ -228,7 +235,7 @@ class Capacity(Speed):
             raise problem("must not be above max_rate", "start_rate")
         if self.rate and max(self.rate) * self.duration > MAX_ARRIVALS:
             raise problem(f"rate × duration is over the limit of {MAX_ARRIVALS:,} requests", "rate")
-        if self.slo and not self.stream and (self.slo.ttft or self.slo.tpot):
+        if self.slo and not self.stream and (self.slo.ttft or self.slo.tpot or self.slo.gap):
             raise problem("without streaming only `latency` can be limited", "slo")
         return self
 
@@ -236,6 +243,14 @@ class Capacity(Speed):
         if self.trace:
             return {"sampling": self.sampling, "time_scale": self.time_scale}
         return super().axes() | ({"rate_rps": self.rate} if self.rate else {})
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = super().idle_keys()
+        if self.trace or self.rate:
+            idle |= dict.fromkeys(("start_rate", "max_rate", "tolerance"), "there is no search")
+        if self.trace:
+            idle |= dict.fromkeys(("duration", "arrivals", "input_tokens", "output_tokens"), "the trace brings its own")
+        return idle
 
     def recipe(self, rate_rps: float | None = None, time_scale: float | None = None, **lengths: Any) -> Recipe:
         load = Open(rate_rps, self.arrivals, max_in_flight=self.max_in_flight, warmup=self.warmup, **lengths)
@@ -258,7 +273,9 @@ class PrefixCache(Scenario, ClosedLoop):
     cache_hints: dict[str, Any] = {}
 
     @model_validator(mode="after")
-    def _leaves_room(self) -> Self:
+    def _leaves_room(self, info: ValidationInfo) -> Self:
+        if not is_pinned(info):
+            refuse_reserved(self.cache_hints, "cache_hints")
         if not self.prompts and max(self.shared_tokens) + 8 > min(self.input_tokens):
             raise problem("must be at least 8 below input_tokens, which includes it", "shared_tokens")
         return self
@@ -287,13 +304,18 @@ class Quality(Scenario):
     prompts: LocalPath | None = None
     prompt_column: Name | None = None
     answer_column: Name | None = None
-    grader: Literal["text", "json", "code"] = "text"
+    grader: Literal["text", "json", "code", "number"] = "text"
     items: Annotated[int, Field(ge=1, le=5000)] | None = None
     output_tokens: Grid[Tokens] = [96]
     concurrency: Grid[Streams] = [1]
 
     def axes(self) -> dict[str, list[Any]]:
         return {"task": ["own"] if self.prompts else list(self.tasks)} | super().axes()
+
+    def idle_keys(self) -> dict[str, str]:
+        if self.prompts:
+            return {"tasks": "your own `prompts` take their place"}
+        return dict.fromkeys(("grader", "prompt_column", "answer_column"), "it applies to your own `prompts` only")
 
     def recipe(self, task: Any, concurrency: int, output_tokens: int) -> Recipe:
         load = Closed(concurrency, text="prompts" if self.prompts else task, output_tokens=output_tokens, warmup=1)

@@ -8,8 +8,6 @@ from pydantic import AfterValidator, Field, SerializationInfo, ValidationInfo, f
 
 from bench_core.study import address
 from bench_core.study.fields import (
-    SECRET_NAME,
-    USE_A_VARIABLE,
     Count,
     Duration,
     Fact,
@@ -26,16 +24,19 @@ from bench_core.study.fields import (
     refuse_keys,
     refuse_reserved,
 )
+from bench_core.study.keys import HOW_TO_PASS
 
 LLAMA_ENGINES = ("llama-server", "llama-cpp-python", "local")
+GGUF_ENGINES = (*LLAMA_ENGINES, "ollama")
 NUMERIC_FACTS = ("gpus", "nodes", "params_b", "active_params_b", "context", "weights_gb")
 Amount = Annotated[float, Field(ge=0)]
 # The keys that mean something for some kinds of target only. None stands for a `url`.
 _ONLY_FOR: dict[str, tuple[str | None, ...]] = {
-    **dict.fromkeys(("revision", "sha256", "quantization", "settings"), LLAMA_ENGINES),
-    **dict.fromkeys(("binary", "args"), ("llama-server", "local")),
+    **dict.fromkeys(("revision", "sha256", "quantization", "settings"), GGUF_ENGINES),
+    "binary": ("llama-server", "local", "ollama"),
+    "args": ("llama-server", "local"),
     "command": ("command",),
-    **dict.fromkeys(("env", "cwd"), ("llama-server", "local", "command")),
+    **dict.fromkeys(("env", "cwd"), ("llama-server", "local", "ollama", "command")),
     "reference": ("reference",),
     "ca_file": (None,),
 }
@@ -104,7 +105,7 @@ class Reference(Strict):
 class Target(Strict):
     name: Name
     url: Annotated[str, AfterValidator(address.normalise)] | None = None
-    engine: Literal["llama-server", "llama-cpp-python", "local", "command", "reference"] | None = None
+    engine: Literal["llama-server", "llama-cpp-python", "local", "ollama", "command", "reference"] | None = None
     model: Text | None = None
     api: Literal["chat", "completions"] = "chat"
     api_key_env: Text | None = None
@@ -131,8 +132,15 @@ class Target(Strict):
 
     @property
     def model_file(self) -> Path | None:
-        is_file = self.engine in LLAMA_ENGINES and str(self.model).lower().endswith(".gguf")
+        is_file = self.engine in GGUF_ENGINES and str(self.model).lower().endswith(".gguf")
         return Path(str(self.model)) if is_file else None
+
+    @property
+    def has_gguf(self) -> bool:
+        """Whether we find and pin its model. A name with a tag, such as qwen3:8b, is in Ollama's own store."""
+        return self.engine in LLAMA_ENGINES or (
+            self.engine == "ollama" and bool(self.model_file or ":" not in str(self.model))
+        )
 
     @property
     def per_hour(self) -> float | None:
@@ -161,7 +169,7 @@ class Target(Strict):
             default = Target.model_fields[key].get_default(call_default_factory=True)
             if self.engine not in engines and getattr(self, key) != default:
                 raise problem(f"has no effect on {self.engine or 'a url'}; remove it", key)
-        if self.engine in LLAMA_ENGINES and not self.model:
+        if self.engine in GGUF_ENGINES and not self.model:
             raise problem("this engine needs a `model`: a .gguf file or a hub repository")
         if self.engine == "command" and not any("{port}" in text for text in [*self.command, *self.env.values()]):
             raise problem('give an argument list with "{port}" where the server takes its port', "command")
@@ -180,26 +188,19 @@ class Target(Strict):
                 self.facts[fact] = float(value) if isinstance(value, str) else value
         if self.price and self.price.per_gpu_hour is not None and not self.facts.get("gpus"):
             raise problem("per_gpu_hour needs the fact `gpus`", "price")
-        self._holds_no_key()
+        self._holds_no_key(info)
         return self
 
-    def _holds_no_key(self) -> None:
+    def _holds_no_key(self, info: ValidationInfo) -> None:
         name = self.api_key_env
         if name is not None and not (
             re.fullmatch(r"[A-Za-z_]\w{0,79}", name) and all(len(word) < 20 for word in name.split("_"))
         ):
-            raise problem(f"must be the name of a variable, not a key. {USE_A_VARIABLE}", "api_key_env")
-        for group in ("headers", "env", "extra_body"):
-            for key in getattr(self, group):
-                if SECRET_NAME.search(key) and not re.search(r"cache|_token$" if group == "extra_body" else "^$", key):
-                    raise problem(f"a key may not be written here. {USE_A_VARIABLE}", group, key)
+            raise problem(f"must be the name of a variable, not a key. {HOW_TO_PASS}", "api_key_env")
         for key, value in self.headers.items():
             if not re.fullmatch(r"[\w-]+", key, re.A) or not (value.isascii() and value.isprintable()):
                 raise problem("not a valid header", "headers", key)
-        for group in ("args", "command"):
-            if any(re.match(r"--(api[-_]key|hf[-_]token)(=|$)", word) for word in getattr(self, group)):
-                raise problem("a key may not be an argument. Let the server read it from its environment", group)
-        refuse_keys(self.model_dump(mode="json"))
+        refuse_keys(self.model_dump(mode="json"), info)
 
 
 class Family(Strict):

@@ -11,6 +11,7 @@ from bench_core.errors import BadInput
 from bench_core.inputs.text import MIB, read_text
 
 MAX_VALUES = 100_000
+MAX_CHARACTERS = 4 * MIB
 Location = tuple[str | int, ...]
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
@@ -42,9 +43,15 @@ def load_file(path: Path) -> Document:
 def parse(text: str, name: str, folder: Path) -> Document:
     document = Document(None, folder, {(): name})
 
+    values = characters = 0  # an alias counts each time that it is used
+
     def build(node: yaml.Node, at: Location) -> Any:
+        nonlocal values, characters
+        values, characters = values + 1, characters + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
+        if characters > MAX_CHARACTERS:
+            raise BadInput(f"{name}: its aliases expand to more than the limit of {MAX_CHARACTERS // MIB} MiB.")
         document.places.setdefault(at, f"{name}:{node.start_mark.line + 1}")
-        if len(document.places) > MAX_VALUES or len(at) > 30:
+        if values > MAX_VALUES or len(at) > 30:
             raise BadInput(f"{name}: more than {MAX_VALUES:,} values, or nested more than 30 deep.")
         if isinstance(node, yaml.SequenceNode):
             return [build(item, (*at, n)) for n, item in enumerate(node.value)]
@@ -56,6 +63,7 @@ def parse(text: str, name: str, folder: Path) -> Document:
             place = f"{name}:{key.start_mark.line + 1}"
             if not isinstance(key, yaml.ScalarNode):
                 raise BadInput(f"{place}: a key must be plain text. Put quotes around a value that starts with '{{'.")
+            characters += len(key.value)
             if key.value in own:
                 raise BadInput(f"{place}: '{key.value}' is given twice. Keep one.")
             if key.value == "<<" and isinstance(value, yaml.MappingNode):

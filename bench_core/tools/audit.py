@@ -20,10 +20,15 @@ def audit(path: Path, output_tokens: int | None, columns: dict[str, str]) -> dic
     for row in rows:
         if output_tokens:
             row.figures.setdefault("output_tokens", Number(output_tokens, 0, ""))
+        _derive_latency(row)
         if missing := [
             role for role in ("concurrency", "output_tokens", "latency", "throughput") if role not in row.figures
         ]:
-            hint = " (give --output-tokens)" if missing == ["output_tokens"] else ""
+            hint = (
+                " (give --output-tokens)"
+                if "output_tokens" in missing and len(missing) <= 1 + ("tpot" in row.figures)
+                else ""
+            )
             unchecked.append({"line": row.line, "row": _name(row), "reason": f"no {', '.join(missing)}{hint}"})
         else:
             implied, fits = _little(row)
@@ -54,6 +59,13 @@ def audit(path: Path, output_tokens: int | None, columns: dict[str, str]) -> dic
     pairs = [*_series(rows, "concurrency", "the load"), *_series(rows, "gpus", "the GPUs")]
     questions += filter(None, pairs)
     return {"columns": headers, "checked": checked, "unchecked": unchecked, "pairs": len(pairs), "questions": questions}
+
+
+def _derive_latency(row: PublishedRow) -> None:
+    """A table that gives TTFT and the time per token implies it."""
+    if "latency" not in row.figures and {"ttft", "tpot", "output_tokens"} <= row.figures.keys():
+        ttft, tpot, steps = row.figures["ttft"], row.figures["tpot"], row.figures["output_tokens"].value - 1
+        row.figures["latency"] = Number(ttft.value + steps * tpot.value, ttft.step + steps * tpot.step, "s")
 
 
 def _name(row: PublishedRow, without: str = "") -> str:

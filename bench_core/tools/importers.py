@@ -1,5 +1,6 @@
 """Makes a run folder from AIPerf's per-request export or `vllm bench serve`'s detailed JSON."""
 
+import re
 import time
 from collections.abc import Iterator
 from itertools import accumulate
@@ -56,7 +57,7 @@ def _aiperf(record: Fields, zero_ns: int) -> Fields:
         return row | {"status": "cancelled"}
     if error := record.get("error"):
         return row | {
-            "status": "rate_limited" if error.get("code") == 429 else "http_error",
+            "status": "rate_limited" if str(error.get("code")) == "429" else "http_error",
             "error": str(error.get("message"))[:400],
         }
     tokens = count("usage_completion_tokens")
@@ -73,6 +74,12 @@ def _aiperf(record: Fields, zero_ns: int) -> Fields:
     )
 
 
+def _failure(error: str) -> str:
+    if re.search(r"\b429\b|too many requests|rate.?limit", error, re.I):
+        return "rate_limited"
+    return "http_error" if error else "empty"
+
+
 def _vllm(result: Fields) -> Iterator[Fields]:
     if "start_times" not in result:
         raise BadInput(
@@ -84,7 +91,7 @@ def _vllm(result: Fields) -> Iterator[Fields]:
         row = {"sent_s": sent - zero, "phase": "measured"}
         if error or not output_tokens:
             yield row | {
-                "status": "http_error" if error else "empty",
+                "status": _failure(str(error or "")),
                 "error": str(error)[-400:],
                 "ended_s": latency or 0.0,
             }
@@ -116,9 +123,11 @@ def _read(path: Path) -> tuple[str, list[Fields], Fields]:
     )
 
 
-def _started(about: Fields, path: Path) -> float:
+def _started(about: Fields, path: Path, rows: list[Request]) -> float:
+    """vLLM's `date` is the end of its run."""
+    lasted_s = max(row.sent_s + (row.ended_s or 0) for row in rows)
     try:
-        return about.get("unix_s") or time.mktime(time.strptime(about["date"], "%Y%m%d-%H%M%S"))
+        return about.get("unix_s") or time.mktime(time.strptime(about["date"], "%Y%m%d-%H%M%S")) - lasted_s
     except (LookupError, ValueError, TypeError):
         return path.stat().st_mtime
 
@@ -168,7 +177,7 @@ def import_run(path: Path, out: Path, name: str | None) -> folder.Manifest:
     journal.log(part, Block(point=point, block=0, attempt=1, nonce=0, started_s=0, status="complete"))
     store.seal(part)
     plan = folder.Plan(study=study.pinned(out), points=[point], inputs={f"{_SCENARIO}.import": sha256_of(path)})
-    started = _started(about, path)
+    started = _started(about, path, rows)
     return folder.Manifest(
         format=FORMAT,
         status="running",

@@ -15,16 +15,20 @@ from bench_core.inputs.text import MIB
 MAX_BYTES, MAX_ROWS = 5 * MIB, 5000
 # Tried in this order on a header's lower-case words.
 ROLES = {
-    "ttft": r"ttft|first ?token",
+    "ttft": r"ttft|first ?token|\bftl\b",
+    "tpot": r"^(?!.*\bp ?9\d).*(tpot|\bitl\b|inter token|time per (output )?token)",
     "other": r"tpot|itl\b|inter token|per (user|stream|request|gpu|token|output)|decode|prefill"
-    r"|\bs(ec)? (user|stream|gpu)\b|cost|price|memory|vram|req\w* ?(per )?s(ec)?\b|rps|\bp ?9\d|error",
+    r"|\bs(ec)? (user|stream|gpu)\b|cost|price|memory|vram"
+    r"|\breq(uest)?s? (per )?s(ec\w*)?\b|\breq ?s\b|rps|\bp ?9\d|error",
     "throughput": r"through ?put|tok\w* ?(per )?s(ec\w*)?\b(?<!tokens)|\btps\b",
     "latency": r"latency|e2e|end to end|(complete|total) response|response time",
-    "output_tokens": r"^(out(put)?|generated|completion|max|new) ?(tok|len|$)|^osl$",
-    "input_tokens": r"^(in(put)?|prompt) ?(tok|len|$)|^isl$",
-    "concurrency": r"concurren|^(\w+ )?(streams|users|clients)$|^parallel( requests)?$|^batch( size)?$",
+    "output_tokens": r"^(out(put)?|generated|completion|max|new) ?(tok|len|seq|$)|\bosl\b",
+    "input_tokens": r"^(in(put)?|prompt) ?(tok|len|seq|$)|\bisl\b",
+    "concurrency": r"\bconc(ur\w*)?\b|^(\w+ )?(streams|users|clients)$"
+    r"|^parallel( requests)?$|^(max )?batch( size)?$|^bs$",
     "gpus": r"^(n|no|num|number)? ?(of )?gpus$|^gpu ?count$|^(n|num) ?gpu$|^tp$",
 }
+_TIMES = ("ttft", "tpot", "latency")
 CHECKED = tuple(role for role in ROLES if role != "other")
 _SECONDS = {
     "ms": 1e-3,
@@ -134,7 +138,7 @@ def _columns(table: tabular.Rows, named: dict[str, str]) -> dict[str, int]:
             if role_of(name) == role and at not in columns.values() and "±" not in name
         ]
         found = [at for at in found if re.search(r"mean|av(g|erage)|output", _words(table.header[at]))] or found
-        if len(found) > 1 and role != "ttft":
+        if len(found) > 1 and role not in ("ttft", "tpot"):
             names = " and ".join(f"'{table.header[at]}'" for at in found)
             raise BadInput(f"{table.file}: {names} could each be the {role}. Choose with --column {role}=HEADER.")
         columns |= {role: found[0]} if found else {}
@@ -165,7 +169,7 @@ def _rate_scale(text: str) -> float | None:
 
 
 def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Rows, at: int) -> Number | None:
-    is_time = role in ("ttft", "latency")
+    is_time = role in _TIMES
     if not re.search(r"\d", str(cell)):  # a word such as "failed" stands where there is no figure
         return None
     if role == "gpus":

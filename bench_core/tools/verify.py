@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from bench_core.analysis.checks import CHECKS, verdict_of
-from bench_core.analysis.runs import Runs, load_runs
+from bench_core.analysis.loading import read_run
+from bench_core.analysis.runs import Runs
 from bench_core.analysis.summary import Finding
 from bench_core.errors import BadInput, Explained
-from bench_core.record import folder, provenance, store
+from bench_core.record import folder, integrity, provenance, store
 from bench_core.record.schema import METHOD
 from bench_core.report import writers
 from bench_core.report.output import DRAFT
@@ -26,6 +27,10 @@ from bench_core.report.table import Table
 _TOLERANCE = 1e-9  # sums may round otherwise on another processor
 _MAX_ROWS_NAMED = 10
 _WORDING = ("message", "because", "setup", "analysis")  # other code may put these otherwise
+# What each version of the analysis corrected. In an older run, a difference there is a note.
+_REVISED = {
+    2: r"confounders(\[\d+\]?)?$|\.(energy_\w+|power_mean_w|tokens_per_joule|hours\b.*|requests_(unanswered|at_limit))$"
+}
 _MARKDOWN_RULE = r"(?m)^(?=.*\|)(?=.*-)[ |:-]+$"  # the line under a table's header
 
 
@@ -40,16 +45,21 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
     faults = [] if provenance.plan_is_intact(run) else [f"{folder.MANIFEST}: the plan differs from its pinned hash"]
     if manifest.method < 1 or folder.SUMMARY not in manifest.files:
         faults.append(f"{folder.MANIFEST}: its method version or its list of hashes is not one that benchbook writes")
-    actual = folder.hash_files(run)
-    for name, digest in manifest.files.items():
-        if actual.get(name) != digest:
-            faults.append(f"{name}: {'differs from its stored hash' if name in actual else 'is missing'}")
+    differing = {
+        name: how for name, digest in manifest.files.items() if (how := integrity.difference(run, name, digest))
+    }
+    faults += [f"{name}: {how}" for name, how in differing.items() if how != integrity.CRLF]
+    actual = folder.names_in(run)
     remarks = [
-        f"{name} was added later, and is not part of the record"
-        for name in sorted(actual.keys() - manifest.files.keys())
+        f"{name} was added later, and is not part of the record" for name in actual if name not in manifest.files
     ]
+    if converted := [name for name, how in differing.items() if how == integrity.CRLF]:
+        remarks.append(
+            f"{len(converted)} text files have CRLF line ends, as git may write them, and are the same otherwise"
+        )
     try:
-        runs = load_runs(run)
+        source = read_run(run, checks_seal=False)
+        runs = Runs([source], source.study.report)
         for name in runs.sources[0].parts:
             faults += _changed_rows(run / name)
         stored = json.loads((run / folder.SUMMARY).read_bytes())
@@ -62,6 +72,14 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
     if not same_code:
         remarks += _set_aside_newer_checks(stored, computed, manifest.analysis)
     found = list(_differences(stored, computed, folder.SUMMARY, same_code))
+    # The first analysis let a repeat that was stopped early into the rates.
+    is_all_revised = manifest.analysis == 1 and manifest.status != "complete"
+    revised = [
+        line for line in found if _is_revised(line, manifest.analysis) or (is_all_revised and ".records" not in line)
+    ]
+    if revised:
+        remarks.append(f"{len(revised)} figure(s) are worked out otherwise today; the first is {revised[0]}")
+        found = [line for line in found if line not in revised]
     if 1 <= manifest.method < METHOD:
         remarks += [
             f"by method {METHOD}, where the run used {manifest.method}: {line}"
@@ -82,6 +100,11 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
     if manifest.status != "complete":
         remarks.append(f"the run is {manifest.status}: {manifest.reason}")
     return faults + found, remarks
+
+
+def _is_revised(difference: str, version: int) -> bool:
+    place = difference.partition(": ")[0] if "]: " not in difference else difference.partition("]: ")[0]
+    return any(re.search(pattern, place) for since, pattern in _REVISED.items() if since > version)
 
 
 def _set_aside_newer_checks(stored: Any, computed: dict[str, Any], version: int) -> list[str]:
@@ -120,7 +143,7 @@ def _changed_tables(run: Path, runs: Runs, files: Collection[str]) -> list[str]:
     """Where a table is not as the rows give it: in its own files, in the draft or in the report's page."""
 
     def read(name: str) -> str:
-        return (run / name).read_bytes().decode(errors="replace")
+        return (run / name).read_bytes().decode(errors="replace").replace("\r\n", "\n")
 
     def bare(text: str) -> str:  # rendering a page rewrites its entities and blanks
         return "".join(unescape(text).split())
@@ -129,7 +152,7 @@ def _changed_tables(run: Path, runs: Runs, files: Collection[str]) -> list[str]:
         stored = [name for name in files if name.startswith(f"{place}tables/") and not name.endswith(".xlsx")]
         tables = list(every_section(source).tables.values()) if stored or not place else []
         texts = {f"{place}tables/{t.name}.{kind}": text for t in tables for kind, text in writers.texts(t).items()}
-        return tables, [name for name in stored if read(name) != texts.get(name)]
+        return tables, [name for name in stored if read(name) != texts.get(name, "").replace("\r\n", "\n")]
 
     tables, places = changed("", runs)
     whole = runs.sources[0]

@@ -1,6 +1,7 @@
 """Where requests go, and how they are worded for that target."""
 
 import os
+import re
 import ssl
 import urllib.request
 from typing import Any
@@ -11,6 +12,7 @@ from msgspec import Struct
 
 from bench_core import apis
 from bench_core.record.schema import Request
+from bench_core.study import keys
 from bench_core.study.targets import Target
 from bench_core.worker.response import clean
 from bench_core.workload.files import Messages
@@ -22,6 +24,7 @@ class Endpoint(Struct, kw_only=True):
     url: str
     headers: dict[str, str] = {}
     key: str | None = None
+    hidden: dict[str, str] = {}  # the values of other variables, each with what stands in for it
     proxy: str | None = None
     ca: str | None = None
     fresh: bool = False  # a new connection for every request
@@ -37,7 +40,12 @@ class Endpoint(Struct, kw_only=True):
         if text and self.key:
             for form in {self.key, quote(self.key, safe=""), self.key.replace("/", "\\/")}:
                 text = text.replace(form, "[key]")
-        return clean(text, limit)
+            text = re.sub(
+                r"[\w.*…-]{8,}",
+                lambda word: "[key]" if _is_part(word[0], str(self.key)) else word[0],
+                text[: 4 * limit],
+            )
+        return clean(keys.replaced(text, self.hidden), limit)
 
     def clear_key(self, row: Request) -> None:
         """Takes the key out of every field of a row that holds the server's words."""
@@ -45,17 +53,24 @@ class Endpoint(Struct, kw_only=True):
             setattr(row, name, self.without_key(getattr(row, name)))
 
 
-def endpoint_of(target: Target, url: str) -> Endpoint:
+def _is_part(word: str, key: str) -> bool:
+    """Servers quote a key's two ends, with stars or dots between."""
+    return "**" in word or (key[:6] in word or key[-4:] in word) and bool(re.search(r"\*|\.\.|…|\d", word))
+
+
+def endpoint_of(target: Target, url: str, request_fields: object = None) -> Endpoint:
+    """`request_fields` holds any further {env:NAME} that will be sent."""
     key = os.environ.get(target.api_key_env, "").strip() if target.api_key_env else None
-    headers = apis.named(target.api).HEADERS | target.headers
+    headers = apis.named(target.api).HEADERS | keys.filled(target.headers)
     if key:
         headers[target.api_key_header] = f"Bearer {key}" if target.api_key_header.lower() == "authorization" else key
-    parts = urlsplit(url)
+    parts, hidden = urlsplit(url), keys.stand_ins([target.model_dump(mode="json"), request_fields])
     proxy = urllib.request.getproxies().get("https") if parts.scheme == "https" else None
     if proxy and urllib.request.proxy_bypass(parts.netloc):
         proxy = None
     return Endpoint(
-        url=url,
+        url=keys.replaced(url, {name: quote(secret, safe="") for secret, name in hidden.items()}),
+        hidden=hidden | {quote(secret, safe=""): name for secret, name in hidden.items()},
         headers=headers,
         key=key,
         proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),

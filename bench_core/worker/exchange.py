@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from bench_core.record.schema import Request
+from bench_core.study import keys
 from bench_core.worker.clients import Client, Sender
 from bench_core.worker.orders import Orders, Sink
 from bench_core.worker.response import Response
@@ -68,6 +69,7 @@ class Exchanges:
             index=ready.conversation,
             input_tokens_asked=turn.input_tokens,
             output_tokens_asked=turn.output_tokens,
+            input_words=turn.words,
             item=turn.item,
         )
         self._sink.sent(structs.replace(row))
@@ -85,12 +87,12 @@ class Exchanges:
 
     def _add_text(self, row: Request, turn: Turn, reply: Response) -> None:
         endpoint = self._orders.endpoint
-        if row.error or endpoint.key:
+        if row.error or endpoint.key or endpoint.hidden:
             endpoint.clear_key(row)
         if self._grader and turn.expected is not None:
             graded = grading.grade(self._grader, reply.answer()[0], turn.expected)
             row.format_ok, row.correct = graded if row.status == "ok" else (False, False)
         if self._orders.store_text:
             text = reply.answer()[0].encode(errors="replace").decode()
-            row.reply = text.replace(endpoint.key, "[key]") if endpoint.key else text
+            row.reply = keys.replaced(text, endpoint.hidden | ({endpoint.key: "[key]"} if endpoint.key else {}))
             row.prompt, row.expected = Item(turn.messages).text, turn.expected

@@ -38,11 +38,11 @@ class Connection(asyncio.Protocol):
         self._headers: dict[str, str] | None = None
         self._header_bytes = 0
         self._now = self._deadline = 0.0
-        self._tunnelling = False
+        self._tunnelling = self._is_hurried = False
 
     def send(self, payload: bytes, reply: Response, timeout_s: float) -> asyncio.Future[None]:
         self.reply, self.answered, self._headers, self._header_bytes = reply, False, {}, 0
-        self._tunnelling = payload.startswith(b"CONNECT")
+        self._tunnelling, self._is_hurried = payload.startswith(b"CONNECT"), False
         waiter = self._waiter = self._loop.create_future()
         self._timer = self._loop.call_later(timeout_s, self.abort, "timeout", f"no complete reply in {timeout_s:g} s")
         if poller := self._poller:
@@ -111,11 +111,24 @@ class Connection(asyncio.Protocol):
     def _hurry(self) -> None:
         if self.reply.done and (self.reply.failure or self.reply.body):
             return self.close()
-        wait = END_WAIT_S if self.reply.done else TRAILER_WAIT_S
-        if self._now + wait < self._deadline:
-            self._deadline = self._now + wait
+        if self.reply.done or not self._is_hurried:
+            self._is_hurried = True
+            self._close_in(END_WAIT_S if self.reply.done else TRAILER_WAIT_S)
+
+    def _close_in(self, wait_s: float) -> None:
+        if self._now + wait_s < self._deadline:
             self._timer.cancel()
-            self._timer = self._loop.call_later(wait, self.close)
+            self._timer = self._loop.call_later(wait_s, self._close_unless_streaming, len(self.reply.times))
+
+    def _close_unless_streaming(self, events: int) -> None:
+        """A finish reason may have come too early."""
+        if self.reply.done or len(self.reply.times) == events:
+            return self.close()
+        self._now = perf_counter()
+        self._timer = self._loop.call_later(
+            self._deadline - self._now, self.abort, "timeout", "no complete reply in time"
+        )
+        self._close_in(TRAILER_WAIT_S)
 
     def abort(self, status: str, text: str) -> None:
         self.reply.cut(status, text)

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections import Counter
 from itertools import count
 from pathlib import Path
 from time import perf_counter
@@ -15,12 +16,14 @@ from bench_core.engines.llama_server import Needs
 from bench_core.errors import Unavailable
 from bench_core.record import journal
 from bench_core.record.schema import Block, End, Point, Request, Start
+from bench_core.study import keys
 from bench_core.study.model import Study
 from bench_core.study.recipe import GRADED_TASKS, AnyLoad, Closed, typical
 from bench_core.worker import pacing
 from bench_core.worker.blocks import stages
 from bench_core.worker.channels import open_channels
 from bench_core.worker.clients import InProcessClient
+from bench_core.worker.discovery import Away, Discovery
 from bench_core.worker.orders import LoadOrders, Orders
 from bench_core.worker.pool import Remote, SingleWorker, WorkerLost, WorkerPool
 from bench_core.worker.preflight import Preflight
@@ -32,7 +35,8 @@ from bench_core.worker.telemetry import Telemetry
 from bench_core.workload import prompts
 
 MAX_RAMP_S = 10
-OUTAGE_S = 60  # a sustained run sits out failures for this long, and shows them
+RETRIES = 2  # of a block that met an outage
+RESTARTS = 2  # of a server of ours that has died
 
 
 class Job(Struct, kw_only=True):
@@ -46,6 +50,7 @@ class Job(Struct, kw_only=True):
     attempt: int
     started_unix_s: float
     needs: dict[str, Needs]
+    reached: list[str] = []  # the targets that have answered earlier in this run
     models: dict[str, str] = {}
     tokenizers: dict[str, str] = {}
     spend: Spend = field(default_factory=Spend)
@@ -73,6 +78,7 @@ class Measurement:
         self.telemetry = Telemetry(self.part / f"samples-{job.attempt:04}.jsonl")
         self.sessions: dict[str, Session] = {}
         self.given_up: set[str] = set()  # names of targets and ids of points
+        self.deaths: Counter[str] = Counter()
         self.members: list[Remote] = []
         self.materials = prompts.Materials(self.study.files(job.scenario), self.study.seed)
         self._serials = count(secrets.randbits(22))
@@ -101,7 +107,12 @@ class Measurement:
                     self._stop_engines()
                     running = start
                 if point.target not in self.sessions:
-                    await self._open(Session(targets[point.target]))
+                    await self._open(
+                        Session(
+                            targets[point.target],
+                            request_fields=[[p.sampling, p.recipe.warm_fields] for p in job.points],
+                        )
+                    )
                 if not {point.target, point.id} & self.given_up:
                     await self._measure(point, block)
         except Stop:
@@ -146,28 +157,47 @@ class Measurement:
         try:
             await session.start(job.needs[name], job.models.get(name), self.part)
             await self._start_workers()
+            server = Discovery(target, session.endpoint, self.recipe.timeout_s)
+            if name in job.reached and not target.engine:
+                await self._is_back(server)
+            samplings, tally = [point.sampling for point in points], Tally(self.recipe)
             preflight = Preflight(
-                target,
+                server,
                 self.recipe,
-                [point.sampling for point in points],
-                session.endpoint,
+                samplings,
                 self.recorder,
                 probe_row,
                 self.origin,
                 self._tokenizer(name),
                 session.engine,
             )
-            session.dialect, session.sizing = await preflight.run(max(map(_sized_input, points)))
-            session.preflight = entry.preflight = preflight.found
+            self.recorder.on_row = tally.add
+            await session.counters.begin()
+            session.dialect, session.sizing = await preflight.run(max(map(_sized_input, points)), session.model)
+            await session.counters.end(tally.used)  # so that the probes are not counted into the first block
+            session.note_gpus()
+            session.preflight = entry.preflight = {"slots": session.description.get("slots")} | server.found
             entry.points_skipped = {point.id: why for point in points if (why := self._misfit(point, session))}
             self.given_up |= entry.points_skipped.keys()
         except Unavailable as error:
             self._check_halt()
             entry.skipped = str(error)
+            entry.away = (isinstance(error, Away) and name in job.reached) or name in self.deaths
+            if entry.away:
+                self.end("failed", f"{name} stopped answering")
             self.given_up.add(name)
             self.sessions.pop(name).stop()
         entry.engine = session.description
         journal.log(self.part, entry)
+
+    async def _is_back(self, server: Discovery) -> bool:
+        """Waits for a target that is away, within the study's bound."""
+        deadline = perf_counter() + self.study.thresholds.outage
+        while await server.is_away():
+            if perf_counter() >= deadline:
+                return False
+            await asyncio.sleep(0.5)
+        return True
 
     def _tokenizer(self, target: str) -> str | None:
         return Path(self.job.tokenizers[target]).read_text("utf-8") if target in self.job.tokenizers else None
@@ -194,10 +224,14 @@ class Measurement:
         while (rate := pacing.next_rate(search, met, point.recipe.main.duration_s or 0)) is not None:
             step = point.step(rate)
             for trial in range(step.blocks):
-                if not self._is_done(step, trial) and step.id not in self.given_up:
+                if (
+                    not self._is_done(step, trial)
+                    and not {step.id, step.target} & self.given_up
+                    and step.target in self.sessions
+                ):
                     await self._block(step, trial)
             trials = [self.blocks[step.id, n] for n in range(step.blocks) if (step.id, n) in self.blocks]
-            if not all(trial.is_done for trial in trials):
+            if len(trials) < step.blocks or not all(trial.is_done for trial in trials):
                 return
             within = sum(trial.met or 0 for trial in trials)
             met[rate] = metrics.attainment(within, 0, len(trials) * (step.requests or 0)) >= slo.attainment
@@ -211,7 +245,8 @@ class Measurement:
 
     def _load_orders(self, entry: Block, session: Session, number: int, load: AnyLoad) -> LoadOrders:
         point, recipe, found = entry.point, entry.point.recipe, session.preflight
-        fields = {key: value for key, value in point.sampling.items() if key not in found["dropped"]}
+        dropped = next(names for sampling, names in found["dropped_by_sampling"] if sampling == point.sampling)
+        fields = {key: value for key, value in point.sampling.items() if key not in dropped}
         if load.shared_tokens:
             fields |= recipe.warm_fields
         if session.target.engine == "llama-server":  # some builds have no flag for this
@@ -227,7 +262,7 @@ class Measurement:
                 material=self.materials.of(recipe, load),
                 prefixed=recipe.is_prefixed,
             ),
-            dialect=structs.replace(session.dialect, fields=fields | session.dialect.fields),
+            dialect=structs.replace(session.dialect, fields=keys.filled(fields) | session.dialect.fields),
             ramp_s=min(reply_s, MAX_RAMP_S) if isinstance(load, Closed) else 0,
         )
 
@@ -252,15 +287,33 @@ class Measurement:
         )
 
     async def _block(self, point: Point, block: int) -> None:
+        """A block that met an outage is measured again when the target is back."""
+        server = Discovery(
+            self.sessions[point.target].target, self.sessions[point.target].endpoint, point.recipe.timeout_s
+        )
+        for retry in range(RETRIES + 1):
+            status = await self._attempt(point, block, retry, server)
+            if status != "outage" or point.recipe.over_time:  # a long run shows its outages, and is not begun anew
+                break
+            if not await self._is_back(server):
+                self.given_up.add(point.target)
+                break
+        if status == "outage":
+            self.end("failed", f"{point.target} stopped answering")
+        if status != "complete":
+            self.given_up.add(point.id)
+            self._check_halt()
+
+    async def _attempt(self, point: Point, block: int, retry: int, server: Discovery) -> str:
         session, recorder, tally = self.sessions[point.target], self.recorder, Tally(point.recipe)
         recorder.begin(session.target)
         self._check_halt()
         await self._start_workers()
         recorder.on_row = tally.add
-        recorder.patience_s = OUTAGE_S if point.recipe.over_time else 0
+        recorder.patience_s = self.study.thresholds.outage if point.recipe.over_time else 0
         nonce = (1 << 52) + secrets.randbits(48)
         entry = self.blocks[point.id, block] = Block(
-            point=point, block=block, attempt=self.job.attempt, nonce=nonce, started_s=self.now_s()
+            point=point, block=block, attempt=self.job.attempt, nonce=nonce, started_s=self.now_s(), retry=retry
         )
         orders = self._orders(entry, session)
         in_process = InProcessClient(session.engine, point.recipe.timeout_s) if session.engine else None
@@ -269,6 +322,7 @@ class Measurement:
         )
         journal.log(self.part, entry)
         await asyncio.to_thread(self.telemetry.watch, session.subject(self.origin))
+        await session.counters.begin()
         reporter = asyncio.create_task(self._look_on(entry, session, tally))
         entry.status = "interrupted"
         try:
@@ -276,21 +330,14 @@ class Measurement:
                 if recorder.halted.is_set():
                     break
                 await pool.run(together)
-            is_whole = tally.measured == point.requests and len(point.recipe.loads) == 1 and recorder.why != "disk"
-            entry.status = (
-                "complete"
-                if is_whole
-                else {None: "complete", "disk": "interrupted"}.get(recorder.why, recorder.why or "")
-            )
+            is_whole = tally.measured == point.requests and len(point.recipe.loads) == 1
+            if recorder.why != "disk":
+                entry.status = "complete" if is_whole else recorder.why or "complete"
             entry.workers = await pool.finish()
             await asyncio.to_thread(self.telemetry.watch, session.subject(self.origin))
-            if entry.status == "failing" and point.recipe.over_time:  # worth measuring again
-                entry.status = "outage"
-                self.end("failed", f"{point.target} stopped answering")
-            if tally.failed and (death := await session.death()):
-                entry.status = "engine_lost"
-                self.given_up.add(point.target)
-                self.end("failed", f"{point.target}: {death}")
+            await self._find_cause(entry, tally, session, server)
+            if entry.is_done:
+                entry.counted = await session.counters.end(tally.used)
         except WorkerLost:
             entry.status = "worker_lost"
             self._dismiss()
@@ -300,9 +347,26 @@ class Measurement:
             recorder.flush()
             entry.ended_s, entry.met = self.now_s(), tally.met if point.recipe.slo else None
             journal.log(self.part, entry)
-        if entry.status != "complete":
-            self.given_up.add(point.id)
-            self._check_halt()
+        return entry.status
+
+    async def _find_cause(self, entry: Block, tally: Tally, session: Session, server: Discovery) -> None:
+        """Failures from a death or an outage say nothing of the point, so its block is left to be measured again."""
+        recipe, name = entry.point.recipe, entry.point.target
+        if not entry.is_done or (entry.status == "complete" and not tally.failed):
+            return
+        if death := await session.death(tally.failed > 0):
+            entry.status = "engine_lost"
+            self.end("failed", f"{name}: {death}")
+            self.sessions.pop(name).stop()  # the next point starts it anew
+            self.deaths[name] += 1
+            if self.deaths[name] > RESTARTS:
+                self.given_up.add(name)
+        elif recipe.over_time:
+            entry.status = "outage" if entry.status == "failing" else entry.status
+        elif not session.target.engine and not (recipe.overloads and not tally.unreachable):
+            was_brief = tally.unreachable and not recipe.overloads and entry.retry < RETRIES
+            if was_brief or await server.is_away():
+                entry.status = "outage"
 
     async def _look_on(self, entry: Block, session: Session, tally: Tally) -> None:
         while True:

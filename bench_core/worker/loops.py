@@ -78,7 +78,7 @@ class Loop:
             ready = self._exchanges.opening(index)
 
     def _pause_after(self, reply: Response) -> float:
-        if reply.http_status == 429:
+        if reply.http_status != 200 and reply.outcome()[0] == "rate_limited":
             told = reply.retry_after_s()
             return min(RATE_LIMIT_PAUSE_S if told is None else told, self._orders.timeout_s)
         return 0 if reply.finish_reason else self._orders.failure_pause_s

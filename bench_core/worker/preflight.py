@@ -4,9 +4,9 @@ import asyncio
 import re
 import secrets
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
-from urllib.parse import urlsplit
 
 import numpy as np
 from msgspec import structs
@@ -15,22 +15,23 @@ from bench_core import apis, metrics
 from bench_core.engines.in_process import SAMPLING, InProcess
 from bench_core.errors import Unavailable
 from bench_core.record.schema import Request
+from bench_core.study import keys
 from bench_core.study.recipe import Recipe
-from bench_core.study.targets import Target
-from bench_core.worker.clients import Client, InProcessClient
-from bench_core.worker.endpoint import Dialect, Endpoint
+from bench_core.worker.clients import InProcessClient
+from bench_core.worker.discovery import AWAY_STATUSES, Away, Discovery
+from bench_core.worker.endpoint import Dialect
 from bench_core.worker.exchange import token_counter
-from bench_core.worker.http import HttpClient
 from bench_core.worker.recorder import Recorder
-from bench_core.worker.response import Response, clean, without_folder
+from bench_core.worker.response import Response, without_folder
 from bench_core.workload import synthetic
 from bench_core.workload.files import ask
 from bench_core.workload.synthetic import PromptSizing
 
 PROBE_TOKENS = 4
-LOOKUP_TIMEOUT_S = 20  # a probe gets the scenario's timeout, since it may wake a cold model
+LARGER_PROBE_TOKENS = 16  # some hosted models refuse a smaller limit
 _TRIES = 3
 _SHORT_REPLY = "Reply with the one word OK"
+_TOO_SMALL = re.compile(r"minimum|at least|>= ?\d|greater than|too (small|low)|below", re.I)
 _TOKENIZE_ROUTES = (
     ("/tokenize", "content"),
     ("/tokenize", "prompt"),
@@ -42,191 +43,151 @@ Counter = Callable[[str], Awaitable[int | None]]
 
 @dataclass
 class Preflight:
-    target: Target
+    server: Discovery
     recipe: Recipe
     samplings: list[dict[str, Any]]
-    endpoint: Endpoint
     recorder: Recorder
     new_row: Callable[[], Request]
     origin: float
     tokenizer: str | None = None
     engine: InProcess | None = None
-    found: dict[str, Any] = field(default_factory=dict)
-    dropped: list[str] = field(default_factory=list)
+    _probe_tokens: int = PROBE_TOKENS
     _silent: bool = False
+    _has_running_usage: bool = False
 
-    async def run(self, longest_input: int) -> tuple[Dialect, PromptSizing]:
+    async def run(self, longest_input: int, model: str | None = None) -> tuple[Dialect, PromptSizing]:
         """Raises Unavailable if the target cannot be measured at all."""
-        self._connect()
-        model = self.target.model or "" if self.engine else await self._model()
+        target, endpoint, found = self.server.target, self.server.endpoint, self.server.found
+        model = target.model or "" if self.engine else await self.server.model(model)
+        api, extra = apis.named(target.api), keys.filled(target.extra_body)
         optional: dict[str, Any] = {"ignore_eos": True} if self.recipe.length == "forced" else {}
-        api = apis.named(self.target.api)
         optional |= api.STREAM_FIELDS if self.recipe.stream else {}
-        optional |= {key: value for setting in self.samplings for key, value in setting.items()}
-        if self.engine:
-            self.dropped = sorted(optional.keys() - {*SAMPLING, "seed", "ignore_eos", "stream_options"})
+        first, *others = samplings = [s for n, s in enumerate(self.samplings) if s not in self.samplings[:n]]
+        fields = optional | keys.filled(first) | extra
         dialect = Dialect(
-            api=self.target.api,
-            length_field=api.LENGTH_FIELDS[0],
-            model=model,
-            stream=self.recipe.stream,
-            fields=optional | self.target.extra_body,
+            api=target.api, model=model, stream=self.recipe.stream, length_field=api.LENGTH_FIELDS[0], fields=fields
         )
-        row = await self._negotiate(dialect, [key for key in optional if key not in self.target.extra_body])
-        # A server may accept ignore_eos and pay it no heed; asked for one word, it then stops early.
-        forced = bool(dialect.fields.get("ignore_eos")) and row.finish_reason == "length"
+        row, dropped = await self._negotiate(dialect, [key for key in (*optional, *first) if key not in extra])
+        await self._ask_for_running_usage(dialect, "stream_options" not in extra)
+        found["request"] = dialect.body(ask("…").messages, self._probe_tokens)
+        dialect.fields = {
+            key: value for key, value in dialect.fields.items() if key not in first
+        }  # a point adds its own
+        refused = [[key for key in dropped if key in first]]
+        for sampling in others:  # one value of a field may be refused, and another taken
+            trial = structs.replace(dialect, fields=dialect.fields | keys.filled(sampling))
+            refused.append((await self._negotiate(trial, list(sampling)))[1])
         sizing = await self._sizing(dialect, longest_input)
-        self.found |= {
-            "model": self.endpoint.without_key(without_folder(model)),
+        found |= {
+            "model": endpoint.without_key(without_folder(model)),
             "length_field": dialect.length_field,
-            "forced_length": forced,
+            "forced_length": await self._is_forced(dialect, row),
             "usage": row.token_source == "usage",
             "first_token_s": row.ttft_s or 0,
-            "token_s": float(np.nan_to_num(metrics.tpot(row.ttft_s, row.last_token_s, row.output_tokens))),
-            "dropped": self.dropped,
-            "template_tokens": sizing.overhead,
+            "token_s": float(np.nan_to_num(metrics.tpot_of(row))),
+            "dropped": list(dict.fromkeys([*dropped, *chain(*refused)])),
+            "dropped_by_sampling": [[sampling, names] for sampling, names in zip(samplings, refused, strict=True)],
+            "template_tokens": sizing.overhead if found.get("input_counted_by") else None,
             "tokens_per_word": sizing.per_word,
-            "url": None if self.target.engine else self.endpoint.url,
-            "proxied": bool(self.endpoint.proxy),
+            "url": None if target.engine else endpoint.url,
+            "proxied": bool(endpoint.proxy),
         }
-        self.found["request"] = dialect.body(ask("…").messages, PROBE_TOKENS) | {"model": self.found["model"]}
-        for key in {key for setting in self.samplings for key in setting} - self.target.extra_body.keys():
-            dialect.fields.pop(key, None)  # each point adds its own
+        found["request"]["model"] = found["model"]
+        found |= keys.replaced({"request": found["request"], "url": found["url"]}, endpoint.hidden)
         return dialect, sizing
 
-    def _connect(self) -> None:
-        timeout_s = self.recipe.timeout_s
-        self._http = HttpClient(self.endpoint, timeout_s)
-        self._client: Client = InProcessClient(self.engine, timeout_s) if self.engine else self._http
+    async def _is_forced(self, dialect: Dialect, forced: Request) -> bool | None:
+        """Reaching a tiny limit proves it only if the same request stops by itself without ignore_eos."""
+        if not dialect.fields.get("ignore_eos") or forced.finish_reason != "length":
+            return False
+        fields = {key: value for key, value in dialect.fields.items() if key != "ignore_eos"}
+        free = await self._probe(structs.replace(dialect, fields=fields), _short_reply())
+        return True if free.finish_reason not in (None, "length") else None
 
-    async def _exchange(self, payload: Any, reply: Response, is_probe: bool = False) -> Response:
-        self._http.timeout_s = self.recipe.timeout_s if is_probe else min(self.recipe.timeout_s, LOOKUP_TIMEOUT_S)
-        sender = self._client.sender()
-        try:
-            await sender.exchange(payload, reply)
-        finally:
-            sender.close()
-        if reply.connect_s is not None:
-            self.found["round_trip_s"] = min(reply.connect_s, self.found.get("round_trip_s", reply.connect_s))
-            self.found["tls_s"] = reply.tls_s
+    async def _ask_for_running_usage(self, dialect: Dialect, is_ours_to_set: bool) -> None:
+        """vLLM and SGLang can count on every event. The option is kept only where it has that effect."""
+        if (
+            is_ours_to_set
+            and "stream_options" in dialect.fields
+            and not (self.engine or self._silent or self._has_running_usage)
+        ):
+            options = {"stream_options": dialect.fields["stream_options"] | {"continuous_usage_stats": True}}
+            await self._probe(structs.replace(dialect, fields=dialect.fields | options), _short_reply())
+            if self._has_running_usage:
+                dialect.fields |= options
+
+    async def _send(self, dialect: Dialect, text: str) -> Response:
+        reply, body = Response(dialect.module, dialect.stream), dialect.body(ask(text).messages, self._probe_tokens)
+        if self.engine is None:
+            return await self.server.exchange(dialect.module.ROUTE, body, reply, self.recipe.timeout_s)
+        client = InProcessClient(self.engine, self.recipe.timeout_s)
+        await client.exchange(client.encode(dialect.module.ROUTE, body), reply)
         return reply
-
-    async def _json(self, route: str, body: dict[str, Any] | None = None) -> Any:
-        return (await self._exchange(self._http.encode(route, body), Response(streamed=False))).json()
-
-    async def _model(self) -> str:
-        reply = await self._exchange(self._http.encode("models", None), Response(streamed=False))
-        if reply.http_status == 404 and (other := self._other_base()):
-            typed = self.endpoint.url
-            self._rebase(other)
-            reply = await self._exchange(self._http.encode("models", None), Response(streamed=False))
-            if reply.http_status != 200:
-                self._rebase(typed)
-        if reply.failure and reply.failure[0] in ("connect_error", "malformed"):
-            raise Unavailable(reply.failure[1])
-        listing = reply.json()
-        entries = listing.get("data") if isinstance(listing, dict) else listing
-        models = (
-            {str(m["id"]): m for m in entries if isinstance(m, dict) and "id" in m} if isinstance(entries, list) else {}
-        )
-        self._offered = self.endpoint.without_key(", ".join(list(models)[:12]))
-        model = self.target.model if self.target.engine in (None, "command") else None
-        if model is None and len(models) != 1:
-            self._refuse_if_final(reply.http_status, *reply.outcome())
-            raise Unavailable(f"name a `model` (--model): the server lists {self._offered or 'none'}")
-        model = model or next(iter(models))
-        entry = models.get(model, {})
-        self.found["simulated"] = entry.get("owned_by") == "benchbook-reference"
-        context, slots = entry.get("max_model_len"), None
-        if self.target.engine or entry.get("owned_by") in ("llamacpp", "benchbook-reference"):
-            props = await self._json("/props")
-            if isinstance(props, dict) and isinstance(defaults := props.get("default_generation_settings", {}), dict):
-                context, slots = defaults.get("n_ctx", context), props.get("total_slots")
-                self.found["build"] = clean(props.get("build_info"))
-        self.found |= {
-            name: value for name, value in (("context", context), ("slots", slots)) if type(value) is int and value > 0
-        }
-        return model
-
-    def _other_base(self) -> str | None:
-        parts = urlsplit(self.endpoint.url)
-        if re.search(r"/v\d\w*/|/deployments/", parts.path):
-            return None
-        path = parts.path.removesuffix("/v1") if parts.path.endswith("/v1") else f"{parts.path}/v1"
-        return parts._replace(path=path).geturl()
-
-    def _rebase(self, url: str) -> None:
-        self.endpoint.url = url
-        self._connect()
-
-    def _refuse_if_final(self, http_status: int | None, status: str, error: str | None) -> None:
-        if http_status in (401, 403):
-            name = self.target.api_key_env
-            fix = (
-                f"the key in {name} was refused. Check it"
-                if name
-                else "it wants a key. Name its variable with api_key_env (--api-key-env)"
-            )
-            raise Unavailable(f"HTTP {http_status}: {fix}")
-        if status in ("connect_error", "redirect"):
-            raise Unavailable(self.endpoint.without_key(error))
 
     async def _probe(self, dialect: Dialect, text: str) -> Request:
         """One recorded request, tried again if it fails in a way that may pass."""
         for _ in range(_TRIES):
             if self.recorder.halted.is_set():
                 raise Unavailable("the budget ran out" if self.recorder.why == "budget" else "the disk is full")
-            row, reply = self.new_row(), Response(dialect.module, dialect.stream)
-            row.output_tokens_asked = PROBE_TOKENS
+            row = self.new_row()
+            row.output_tokens_asked = self._probe_tokens
             self.recorder.sent(structs.replace(row))
-            body = dialect.body(ask(text).messages, PROBE_TOKENS)
-            await self._exchange(self._client.encode(dialect.module.ROUTE, body), reply, is_probe=True)
+            reply = await self._send(dialect, text)
             reply.record(row)
             row.sent_s, row.served_by, row.response_id = reply.sent - self.origin, None, None
-            self.endpoint.clear_key(row)
+            self.server.endpoint.clear_key(row)
             self.recorder.finished(row)
-            self._refuse_if_final(row.http_status, row.status, row.error)
+            self.server.refuse_if_final(row.http_status, row.status, row.error)
             self._silent = row.status == "timeout"
+            self._has_running_usage |= row.status == "ok" and len(set(reply.counts)) > 1
             if row.status == "ok" or self._silent or _is_refusal(row):
                 break
             if row.status == "rate_limited":
-                await asyncio.sleep(min(reply.retry_after_s() or 1, self._http.timeout_s))
+                await asyncio.sleep(min(reply.retry_after_s() or 1, self.recipe.timeout_s))
         return row
 
-    async def _negotiate(self, dialect: Dialect, optional: list[str]) -> Request:
+    async def _negotiate(self, dialect: Dialect, optional: list[str]) -> tuple[Request, list[str]]:
         """Drops what the server names as the trouble. If it names nothing, drops all, then adds each back."""
-        text = f"{secrets.choice(synthetic.WORDS)} {secrets.choice(synthetic.WORDS)} {_SHORT_REPLY}"
-        suspects: dict[str, Any] = {}
-        row = first = await self._probe(dialect, text)
-        if row.http_status == 404 and (other := self._other_base()):
-            typed = self.endpoint.url
-            self._rebase(other)
-            if (row := await self._probe(dialect, text)).http_status == 404:
-                self._rebase(typed)
-                row = first
+        text, suspects = _short_reply(), dict[str, Any]()
+        dropped = sorted(set(optional) - {*SAMPLING, "seed", "ignore_eos", "stream_options"}) if self.engine else []
+        row = await self._at_either_base(dialect, text)
         while _is_refusal(row) and row.http_status != 404:
-            left = [key for key in optional if key in dialect.fields]
+            error, left = row.error or "", [key for key in optional if key in dialect.fields]
             last_field = dialect.module.LENGTH_FIELDS[-1]
-            if named := [key for key in left if re.search(rf"\b{re.escape(key)}\b", row.error or "")]:
-                self.dropped.append(named[0])
+            if named := [key for key in left if re.search(rf"\b{re.escape(key)}\b", error)]:
+                dropped.append(named[0])
                 del dialect.fields[named[0]]
-            elif dialect.length_field != last_field and (not left or dialect.length_field in (row.error or "")):
+            elif self._probe_tokens < LARGER_PROBE_TOKENS and _TOO_SMALL.search(error):
+                self._probe_tokens = LARGER_PROBE_TOKENS
+            elif dialect.length_field != last_field and (not left or dialect.length_field in error):
                 dialect.length_field = last_field
             elif left:
                 suspects = {key: dialect.fields.pop(key) for key in left}
+            elif self._probe_tokens < LARGER_PROBE_TOKENS:  # a gateway may hide why
+                self._probe_tokens = LARGER_PROBE_TOKENS
             else:
                 break
             row = await self._probe(dialect, text)
         if row.status == "http_error":
-            offered = f". It lists: {self._offered}" if row.http_status == 404 and self._offered else ""
-            raise Unavailable(f"the server refused a small request: {first.error}{offered}")
+            offered = f". It lists: {self.server.offered}" if row.http_status == 404 and self.server.offered else ""
+            kind = Away if row.http_status in AWAY_STATUSES else Unavailable
+            raise kind(f"the server refused a small request: {row.error}{offered}")
         for key, value in suspects.items():
             dialect.fields[key] = value
             if _is_refusal(trial := await self._probe(dialect, text)):
-                self.dropped.append(key)
+                dropped.append(key)
                 del dialect.fields[key]
             else:
                 row = trial
+        return row, dropped
+
+    async def _at_either_base(self, dialect: Dialect, text: str) -> Request:
+        row, endpoint = await self._probe(dialect, text), self.server.endpoint
+        if row.http_status == 404 and (other := self.server.other_base()):
+            typed, endpoint.url = endpoint.url, other
+            if (there := await self._probe(dialect, text)).http_status != 404:
+                return there
+            endpoint.url = typed
         return row
 
     async def _counter(self, dialect: Dialect) -> tuple[str, Counter | None]:
@@ -238,7 +199,8 @@ class Preflight:
         for route, key in () if self.engine or self._silent else _TOKENIZE_ROUTES:
 
             async def count_there(text: str, route: str = route, key: str = key) -> int | None:
-                answer = await self._json(route, {"model": dialect.model, key: text, "add_special_tokens": False})
+                body = {"model": dialect.model, key: text, "add_special_tokens": False}
+                answer = (await self.server.ask(route, body)).json()
                 tokens = answer.get("tokens") if isinstance(answer, dict) else None
                 return len(tokens) or None if isinstance(tokens, list) else None
 
@@ -260,19 +222,23 @@ class Preflight:
         sizing = PromptSizing(list(synthetic.WORDS))
         if not longest_input:
             return sizing
-        self.found["input_counted_by"], count = await self._counter(dialect)
+        self.server.found["input_counted_by"], count = await self._counter(dialect)
         if count:
             await _keep_single_tokens(sizing, count)
         words = secrets.SystemRandom().sample(sizing.words, len(sizing.words))
         few, many = words[:8], words[8 : max(longest_input // 2, 24)]
         short = await self._input_tokens(dialect, " ".join(few))
         if short is None:
-            self.found["input_counted_by"] = None
+            self.server.found["input_counted_by"] = None
             return sizing
         if not count and (long := await self._input_tokens(dialect, " ".join(many))):
             sizing.per_word = max(1.0, (long - short) / (len(many) - len(few)))
         sizing.overhead = max(0.0, short - len(few) * sizing.per_word)
         return sizing
+
+
+def _short_reply() -> str:
+    return f"{secrets.choice(synthetic.WORDS)} {secrets.choice(synthetic.WORDS)} {_SHORT_REPLY}"
 
 
 def _is_refusal(row: Request) -> bool:

@@ -64,8 +64,8 @@ class Recorder:
             if row.error and self._is_failing():
                 self.halt("failing")
             self._succeeded_at = self._succeeded_at if row.error else perf_counter()
-            if self.on_row:
-                self.on_row(row)
+        if self.on_row and row.status not in UNJUDGED:
+            self.on_row(row)
 
     def _is_failing(self) -> bool:
         """Refusals come back first, so the requests still in flight are given the benefit of the doubt."""

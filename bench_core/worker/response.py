@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from bench_core.apis import Api, Reader, chat
-from bench_core.apis.reply import Malformed, Reply, message_of
+from bench_core.apis.reply import Malformed, Reply, is_rate_limit, message_of
 from bench_core.record.schema import Request
 from bench_core.worker import tokens
 from bench_core.worker.framing import Framer
@@ -99,7 +99,7 @@ class Response(Reply):
 
     def cut(self, status: str, text: str) -> None:
         """The connection ended badly. That fails a reply only if it had not finished or been refused."""
-        if self.finished_at is None and self.http_status in (None, 200):
+        if not self.is_finished and self.http_status in (None, 200):
             self.fail(status, text)
 
     def end(self, now: float) -> None:
@@ -114,20 +114,22 @@ class Response(Reply):
     def outcome(self) -> tuple[str, str | None]:
         """The request's status, and what went wrong."""
         status = self.http_status
-        if status in (401, 403):  # such a body may quote the key, whole or in part
+        if status == 401:  # such a body may quote the key, whole or in part
             return "http_error", f"HTTP {status}: the key was refused"
         if status is not None and 300 <= status < 400:
             place = self.headers.get("location", "?").partition("?")[0]
             return "redirect", f"HTTP {status}: redirected to {place}. Redirects are not followed; use that address"
         if status not in (None, 200):
-            return "rate_limited" if status == 429 else "http_error", f"HTTP {status}: {self._error_body()}"
+            error = self._error_body()
+            kind = "rate_limited" if status == 429 or is_rate_limit(error) else "http_error"
+            return kind, f"HTTP {status}: {message_of(error)}"
         if self.body and not self.failure and self.first_chunk_at is None:
             try:
                 self.reader.read(bytes(self.body), self, self.ended_at or self.sent)
                 if self.first_chunk_at is None:
                     self.error("the reply is not JSON")
-            except Malformed as error:
-                self.fail("malformed", str(error))
+            except Malformed as malformed:
+                self.fail("malformed", str(malformed))
         if self.failure:
             return self.failure
         if self.finish_reason in _BAD_FINISHES:
@@ -136,12 +138,12 @@ class Response(Reply):
             return "empty", "the reply holds no token"
         return ("ok", None) if self.finish_reason else ("unfinished", "the stream ended with no finish reason")
 
-    def _error_body(self) -> str:
+    def _error_body(self) -> Any:
         if self.headers.get("content-encoding", "identity") not in ("identity", "gzip", "deflate"):
             return "(the body is compressed in a way that was not asked for)"
         text = self.body.decode(errors="replace")
         try:
-            return message_of(json.loads(text))
+            return json.loads(text)
         except (ValueError, RecursionError):
             return text
 
@@ -159,6 +161,10 @@ class Response(Reply):
     def record(self, row: Request, tokenizer: Callable[[str], int] | None = None) -> None:
         """Fills in the row."""
         row.status, row.error = self.outcome()
+        usage = self.reader.usage()
+        tokens.settle_empty(self, usage)
+        if self.finished_at is not None and self.times:  # a reply is not over before its last token
+            self.finished_at = max(self.finished_at, self.times[-1])
         row.http_status, row.finish_reason, row.resent = self.http_status, self.finish_reason, self.resent or None
         row.connect_s, row.tls_s = self.connect_s, self.tls_s
         row.headers_s, row.latency_s, row.ended_s = map(self._since, (self.headers_at, self.finished_at, self.ended_at))
@@ -172,7 +178,7 @@ class Response(Reply):
                 answer_at = self.answer()[1]
                 row.ttft_s, row.last_token_s = self._since(self.times[0]), self._since(self.times[-1])
                 row.first_answer_s = None if answer_at is None else self._since(self.times[answer_at])
-        tokens.record(row, self, self.reader.usage(), tokenizer, self.streamed)
+        tokens.record(row, self, usage, tokenizer, self.streamed)
 
     def _since(self, moment: float | None) -> float | None:
         return None if moment is None else round(moment - self.sent, 7)

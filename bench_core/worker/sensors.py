@@ -3,25 +3,33 @@
 import contextlib
 import math
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from http.client import HTTPException
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import psutil
 import pynvml
 from prometheus_client.parser import text_string_to_metric_families
 
+from bench_core.study import keys
+from bench_core.worker.endpoint import Endpoint
+
 Readings = dict[str, dict[str, float]]  # by device, then by the field of a Sample
+T = TypeVar("T")
 MAX_METRICS_BYTES = 8 << 20
 _MIB = 1 << 20
 _NVML: dict[str, Callable[[Any], float]] = {
     "power_w": lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
     "energy_j": lambda gpu: pynvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000,
-    "temperature_c": lambda gpu: pynvml.nvmlDeviceGetTemperature(gpu, pynvml.NVML_TEMPERATURE_GPU),
+    "temperature_c": lambda gpu: _newest(
+        ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"), gpu, pynvml.NVML_TEMPERATURE_GPU
+    ),
     "sm_clock_mhz": lambda gpu: pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_SM),
     "memory_clock_mhz": lambda gpu: pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_MEM),
-    # The older name, which every driver has.
-    "clock_limit_bits": lambda gpu: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu),
+    "clock_limit_bits": lambda gpu: _newest(
+        ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"), gpu
+    ),
     "gpu_memory_bytes": lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).used,
 }
 # Metric name, without a counter's _total: our field and the factor to its unit.
@@ -49,6 +57,30 @@ _PROMETHEUS = {
     "DCGM_FI_DEV_CLOCKS_EVENT_REASONS": ("clock_limit_bits", 1),
     "DCGM_FI_DEV_FB_USED": ("gpu_memory_bytes", _MIB),
 }
+
+
+# The counters that witness a block. llama-server's prompt tokens leave out those from its cache.
+_COUNTERS = {
+    "llamacpp:prompt_tokens": "computed_tokens",
+    "llamacpp:tokens_predicted": "generated_tokens",
+    "vllm:request_success": "requests",
+    "vllm:prefix_cache_hits": "cached_tokens",
+    "sglang:num_requests": "requests",
+    "sglang:cached_tokens": "cached_tokens",
+    **{f"{server}:prompt_tokens": "prompt_tokens" for server in ("vllm", "sglang")},
+    **{f"{server}:generation_tokens": "generated_tokens" for server in ("vllm", "sglang")},
+    **{f"{server}:time_to_first_token_seconds_count": "ttft_count" for server in ("vllm", "sglang")},
+    **{f"{server}:time_to_first_token_seconds_sum": "ttft_sum_s" for server in ("vllm", "sglang")},
+}
+_SHARD_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank")  # the ranks of one replica all report its figures
+
+
+def _newest(names: tuple[str, ...], *arguments: Any) -> float:
+    """Old drivers lack the new call, and new ones will lose the old."""
+    for name in names:
+        with contextlib.suppress(AttributeError, pynvml.NVMLError):
+            return float(getattr(pynvml, name)(*arguments))
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
 
 class Gpus:
@@ -108,22 +140,36 @@ class Processes:
         return {"": reading} if members else {}
 
 
-def parse_metrics(text: str, gpu_indices: list[int] | None = None) -> Readings:
-    values: dict[tuple[str, str], dict[str, list[float]]] = {}
-    wanted = "\n".join(line for line in text.splitlines() if line.startswith(tuple(_PROMETHEUS)))
+def _series(text: str, names: Collection[str]) -> Iterator[tuple[str, dict[str, str], float]]:
+    """Each series once: not for each rank of a replica, and not by priority beside their total."""
+    wanted = "\n".join(line for line in text.splitlines() if line.startswith(tuple(names)) and "_bucket" not in line)
+    found: dict[object, tuple[str, dict[str, str], float]] = {}
     for family in text_string_to_metric_families(wanted):
         for sample in family.samples:
-            name, gpu = sample.name.removesuffix("_total"), sample.labels.get("gpu", "")
-            is_ours = not gpu or gpu_indices is None or gpu in map(str, gpu_indices)
-            if (
-                name in _PROMETHEUS
-                and math.isfinite(sample.value)
-                and is_ours
-                and sample.labels.get("tp_rank", "0") == "0"
-            ):
-                field, factor = _PROMETHEUS[name]
-                device = f"{sample.labels.get('Hostname', '')} {gpu}".strip() if gpu else ""
-                values.setdefault((device, field), {}).setdefault(name, []).append(sample.value * factor)
+            name = sample.name.removesuffix("_total")
+            labels = {key: value for key, value in sample.labels.items() if key not in _SHARD_LABELS}
+            if name in names and math.isfinite(sample.value):
+                found.setdefault((name, *sorted(labels.items())), (name, labels, sample.value))
+    with_total = {name for name, labels, _ in found.values() if labels.get("priority") == ""}
+    return (series for series in found.values() if series[0] not in with_total or not series[1].get("priority"))
+
+
+def parse_counters(text: str) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for name, _, value in _series(text, _COUNTERS):
+        totals[_COUNTERS[name]] = totals.get(_COUNTERS[name], 0) + value
+    # A counter with labels has no series before its first use.
+    return {field: 0.0 for name, field in _COUNTERS.items() if f"# TYPE {name}_total" in text} | totals
+
+
+def parse_metrics(text: str, gpu_indices: list[int] | None = None) -> Readings:
+    values: dict[tuple[str, str], dict[str, list[float]]] = {}
+    for name, labels, value in _series(text, _PROMETHEUS):
+        gpu, host = labels.get("gpu", ""), labels.get("Hostname") or labels.get("hostname", "")
+        if not gpu or gpu_indices is None or gpu in map(str, gpu_indices):
+            field, factor = _PROMETHEUS[name]
+            device = (labels.get("UUID") or f"{host} {gpu}".strip()) if gpu else ""
+            values.setdefault((device, field), {}).setdefault(name, []).append(value * factor)
     readings: Readings = {}
     for (device, field), by_name in values.items():
         series = next(iter(by_name.values()))  # an old and a new name may both be served
@@ -137,11 +183,22 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def scrape(url: str, headers: dict[str, str], tls: Any, gpu_indices: list[int] | None) -> Readings:
+def scrape(url: str, endpoint: Endpoint, tls: Any, parse: Callable[[str], dict[str, T]]) -> dict[str, T]:
+    same_server = urlsplit(url)[:2] == urlsplit(endpoint.url)[:2]  # the key goes nowhere else
+    request = urllib.request.Request(keys.filled(url), headers=endpoint.headers if same_server else {})
     proxies = urllib.request.ProxyHandler(None if url.startswith("https") else {})
     opener = urllib.request.build_opener(proxies, urllib.request.HTTPSHandler(context=tls), _NoRedirects)
     try:
-        with opener.open(urllib.request.Request(url, headers=headers), timeout=2) as response:
-            return parse_metrics(response.read(MAX_METRICS_BYTES).decode(errors="replace"), gpu_indices)
+        with opener.open(request, timeout=2) as response:
+            return parse(response.read(MAX_METRICS_BYTES).decode(errors="replace"))
     except (OSError, ValueError, HTTPException):
         return {}
+
+
+def read_counters(urls: list[str], endpoint: Endpoint) -> dict[str, float]:
+    """Summed over the pages, as of several replicas."""
+    totals: dict[str, float] = {}
+    for url in urls:
+        for name, value in scrape(url, endpoint, endpoint.tls(), parse_counters).items():
+            totals[name] = totals.get(name, 0) + value
+    return totals

@@ -3,18 +3,21 @@
 import asyncio
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench_core.engines import launch, llama_server
+from bench_core.engines import launch, llama_server, ollama
 from bench_core.engines.in_process import InProcess
 from bench_core.engines.llama_server import Needs
 from bench_core.engines.server import Server, find_program, free_port, hidden_texts, scrub
 from bench_core.errors import Unavailable
 from bench_core.record import folder
+from bench_core.study import keys
 from bench_core.study.targets import Target
+from bench_core.worker.counters import Counters
 from bench_core.worker.endpoint import Dialect, Endpoint, endpoint_of
-from bench_core.worker.sensors import Gpus
+from bench_core.worker.sensors import Gpus, read_counters
 from bench_core.worker.telemetry import Subject
 from bench_core.workload.synthetic import PromptSizing
 
@@ -26,14 +29,17 @@ class Session:
     engine: InProcess | None = None
     description: dict[str, Any] = field(default_factory=dict)
     preflight: dict[str, Any] = field(default_factory=dict)
+    request_fields: object = None  # what the scenario adds to requests, for any {env:NAME} in it
+    model: str | None = None  # the name that we gave to it in our own server
     gpus: list[int] = field(default_factory=list)
     endpoint: Endpoint = field(init=False)
+    counters: Counters = field(init=False)
     dialect: Dialect = field(init=False)
     sizing: PromptSizing = field(init=False)
 
     async def start(self, needs: Needs, model: str | None, part: Path) -> None:
-        target, gpus = self.target, Gpus()
-        before = gpus.read()
+        target, self._sensors = self.target, Gpus()
+        self._idle = self._sensors.read()
         if problem := launch.missing(target):
             raise Unavailable(problem)
         if target.engine == launch.IN_PROCESS:
@@ -41,7 +47,14 @@ class Session:
             self.description = self.engine.description
         elif target.engine:
             await self._start_server(needs, model, part)
-        self.endpoint = endpoint_of(target, self.server.url if self.server else target.url or "http://in-process")
+        self.endpoint = endpoint_of(
+            target, self.server.url if self.server else target.url or "http://in-process", self.request_fields
+        )
+        self.counters = Counters(partial(read_counters, self._metrics_urls(), self.endpoint))
+        self._find_gpus(has_model=model is not None)
+
+    def _find_gpus(self, has_model: bool) -> None:
+        target, gpus, before = self.target, self._sensors, self._idle
         # An address on loopback may be a tunnel, so only the user can say that this machine's GPUs serve it.
         if target.gpu_indices is not None and (target.engine or not target.metrics_urls):
             self.gpus = target.gpu_indices
@@ -50,7 +63,7 @@ class Session:
         idle = [reading.get("power_w") for reading in gpus.read(self.gpus).values()]
         self.description |= gpus.describe(self.gpus) | {
             "engine": target.engine,
-            "gpu_unused": bool(gpus.handles) and not self.gpus and model is not None,
+            "gpu_unused": bool(gpus.handles) and not self.gpus and has_model,
             "idle_power_w": sum(filter(None, idle)) if idle and None not in idle else None,
         }
 
@@ -58,8 +71,12 @@ class Session:
         target, port, help_text = self.target, free_port(), None
         key = os.environ.get(target.api_key_env or "")
         hidden = hidden_texts(Path(model) if model else None, target.binary, key=key)
-        if target.engine == "llama-server":
-            binary = str(find_program(str(launch.program(target))))
+        hidden = keys.stand_ins([target.command, target.args, target.env]) | hidden
+        env = dict(target.env)
+        binary = str(find_program(str(launch.program(target))))
+        if target.engine == "ollama":
+            env = ollama.environment(target, needs) | {"OLLAMA_HOST": "{host}:{port}"}
+        elif target.engine == "llama-server":
             help_text = llama_server.ask(binary, "--help")
             self.description = llama_server.build(binary) | {
                 "lacking": llama_server.flags(target.settings, needs, help_text)[1]
@@ -67,17 +84,37 @@ class Session:
         argv = launch.command_line(target, needs, model or "", port, help_text)
         shown = launch.command_line(target, needs, model or "", "{port}", help_text)
         self.description["command"] = [Path(shown[0]).name, *(scrub(word, hidden) for word in shown[1:])]
-        env = {name: launch.fill(value, target, port) for name, value in target.env.items()}
-        self.server = Server.start(argv, env, target.cwd, port, part / f"{folder.slug(target.name)}.log", hidden)
+        self.description["environment"] = {name: scrub(value, hidden) for name, value in env.items()}
+        env = {name: launch.fill(value, target, port) for name, value in env.items()}
+        if target.engine == "ollama" and model:
+            env["OLLAMA_MODELS"] = str(ollama.store(model))
+        self.server = Server.start(
+            keys.filled(argv), keys.filled(env), target.cwd, port, part / f"{folder.slug(target.name)}.log", hidden
+        )
         await self.server.ready(target.start_timeout)
         self.description["cpu_features"] = llama_server.cpu_features(self.server.output())
+        if target.engine == "ollama":
+            await self._ready_ollama(binary, env, model)
+
+    async def _ready_ollama(self, binary: str, env: dict[str, str], model: str | None) -> None:
+        address, settings = env["OLLAMA_HOST"], self.target.settings
+        self.description |= {"build": ollama.build(binary, address), "options": ollama.parameters(settings)}
+        self.description["slots"] = int(env["OLLAMA_NUM_PARALLEL"]) if env["OLLAMA_NUM_PARALLEL"].isdigit() else None
+        if model:
+            await ollama.create(binary, address, model, settings)
+            self.model = ollama.MODEL_NAME
+
+    def _metrics_urls(self) -> list[str]:
+        has_own = self.server and self.target.engine not in ("reference", "ollama")
+        own = [self.server.url.removesuffix("v1") + "metrics"] if self.server and has_own else []
+        return [*own, *self.target.metrics_urls]
+
+    def note_gpus(self) -> None:
+        """Ollama loads its model on the first request, and not when it starts."""
+        if self.target.engine == "ollama":
+            self._find_gpus(has_model=True)
 
     def subject(self, origin: float) -> Subject:
-        own_metrics = (
-            [self.server.url.removesuffix("v1") + "metrics"]
-            if self.server and self.target.engine != "reference"
-            else []
-        )
         return Subject(
             target=self.target.name,
             origin=origin,
@@ -85,17 +122,16 @@ class Session:
             engine_pid=self.server.guard.pid if self.server else os.getpid() if self.engine else None,
             local_gpus=self.gpus,
             exporter_gpus=self.target.gpu_indices,
-            metrics_urls=[*own_metrics, *self.target.metrics_urls],
+            metrics_urls=self._metrics_urls(),
             endpoint=self.endpoint,
         )
 
-    async def death(self) -> str | None:
+    async def death(self, had_failures: bool) -> str | None:
         """How our server died, if it did. Its guard notices a moment after the requests do."""
-        for _ in range(10 if self.server else 0):
-            if self.server and (death := self.server.death()):
-                return death
-            await asyncio.sleep(0.05)
-        return None
+        for _ in range(10 if self.server and had_failures else 0):
+            if self.server and self.server.guard.poll() is None:
+                await asyncio.sleep(0.05)
+        return self.server.death() if self.server else None
 
     def stop(self) -> None:
         if self.server:

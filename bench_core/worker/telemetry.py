@@ -4,9 +4,9 @@ import contextlib
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 from time import perf_counter
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -71,10 +71,9 @@ class _Sampler:
         for source, processes in self._processes.items():
             self._write(subject, source, processes.read(perf_counter()))
         self._write(subject, "nvml", self._gpus.read(subject.local_gpus))
+        parse = partial(sensors.parse_metrics, gpu_indices=subject.exporter_gpus)
         for url in subject.metrics_urls:
-            same_server = urlsplit(url)[:2] == urlsplit(subject.endpoint.url)[:2]  # the key goes nowhere else
-            headers = subject.endpoint.headers if same_server else {}
-            self._write(subject, "prometheus", sensors.scrape(url, headers, self._tls, subject.exporter_gpus))
+            self._write(subject, "prometheus", sensors.scrape(url, subject.endpoint, self._tls, parse))
 
     def _write(self, subject: Subject, source: str, readings: sensors.Readings) -> None:
         now = round(perf_counter() - subject.origin, 4)

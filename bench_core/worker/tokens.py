@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from bench_core.apis.reply import Reply, Usage
 from bench_core.record.schema import Request
+from bench_core.worker.decoding import TOLERANCE, decoding, fewest_tokens
 
 _SUMMARY_SHARE = 0.7  # streamed reasoning that seems less than this share of the billed is taken for a summary
 
@@ -23,16 +24,35 @@ def hidden_reasoning(reply: Reply, usage: Usage) -> int | None:
     return reported - max(reply.thought_events, reply.thought_bytes // 4) if is_summary else None
 
 
+def _leaves_out_reasoning(reply: Reply, tokens: int, reasoning: int) -> bool:
+    """Whether the completion's count is that of the answer alone."""
+    fewest = fewest_tokens(reply)
+    return reasoning > tokens or (1 + TOLERANCE) * tokens < fewest <= (1 + TOLERANCE) * (tokens + reasoning)
+
+
+def settle_empty(reply: Reply, usage: Usage) -> None:
+    """Empty events are tokens, unless the count has no room for them."""
+    if usage.output and len(reply.times) > (1 + TOLERANCE) * usage.output + (usage.reasoning or 0):
+        reply.forget_empty()
+
+
 def record(row: Request, reply: Reply, usage: Usage, tokenizer: Callable[[str], int] | None, streamed: bool) -> None:
     """Fills in the row's counts. The tokenizer is for a server that reports no usage."""
     tokens, row.token_source = usage.output, "usage"
+    if tokens and usage.reasoning and streamed and _leaves_out_reasoning(reply, tokens, usage.reasoning):
+        tokens = usage.output = tokens + usage.reasoning
+        row.unexplained_tokens = -usage.reasoning
     if not tokens and tokenizer and not reply.thought_events:
         tokens, row.token_source = tokenizer("".join(reply.texts)), "tokenizer"
     if not tokens:
         tokens, row.token_source = len(reply.times), "chunks"
     row.output_tokens, row.input_tokens, row.cached_tokens = tokens, usage.input, usage.cached
-    row.first_chunk_tokens = usage.first_event if usage.first_event and usage.first_event < tokens else None
+    row.first_chunk_tokens = reply.counts[0] if reply.counts and 0 < reply.counts[0] < tokens else None
     row.hidden_tokens = hidden_reasoning(reply, usage)
+    if streamed and reply.times and row.token_source != "chunks":
+        found = decoding(reply, usage, tokens - (row.hidden_tokens or 0))
+        row.timed_tokens, row.lump_tokens = found.timed, found.largest_lump
+        row.unexplained_tokens = row.unexplained_tokens or found.unexplained or None
     row.reasoning_tokens = usage.reasoning
     if not row.reasoning_tokens and streamed and (reply.thought_events or "think>" in "".join(reply.texts)):
         answer_at = reply.answer()[1]

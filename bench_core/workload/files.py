@@ -1,5 +1,6 @@
 """The user's own prompts, with or without expected answers."""
 
+import ast
 import json
 import re
 from pathlib import Path
@@ -9,13 +10,15 @@ from msgspec import Struct
 
 from bench_core.errors import BadInput
 from bench_core.inputs import tabular
-from bench_core.inputs.text import MIB, json_values, note, read_text
+from bench_core.inputs.text import MIB, json_values, kind_of, note, read_text, require_few_lines
 
 MAX_BYTES = 256 * MIB
 PROMPT_COLUMNS = ("prompt", "messages", "conversations")
+OTHER_PROMPT_COLUMNS = ("turns", "question")  # MT-Bench's and GSM8K's, where none of those is there
 ANSWER_COLUMNS = ("expected", "answer", "expected_answer")
 _ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bard": "assistant", "bing": "assistant"}
-_TABLE_SUFFIXES = {".csv", ".tsv", *tabular.SHEET_SUFFIXES}
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u9fff]")
+_TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", *tabular.SHEET_SUFFIXES}
 
 Messages = list[dict[str, Any]]
 
@@ -28,6 +31,12 @@ class Item(Struct):
     def text(self) -> str:
         return "\n\n".join(message["content"] for message in self.messages)
 
+    @property
+    def words(self) -> int:
+        """Any tokenizer makes at least this many tokens of it. Some scripts have no spaces, so their letters count."""
+        text = self.text
+        return max(len(text.split()), len(_UNSPACED.findall(text)) // 4)
+
 
 def ask(text: str, expected: str | None = None) -> Item:
     return Item([{"role": "user", "content": text}], expected)
@@ -35,8 +44,10 @@ def ask(text: str, expected: str | None = None) -> Item:
 
 def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] = ()) -> list[Item]:
     """`answers` names the columns that may hold the expected answer; with none, answers are not read."""
-    columns = (column,) if column else PROMPT_COLUMNS
-    table = _rows(path, columns, must_have_header=bool(column or answers))
+    columns: tuple[str, ...] = (column,) if column else PROMPT_COLUMNS
+    table = _rows(path, columns if column else (*columns, *OTHER_PROMPT_COLUMNS), bool(column or answers))
+    if not column and table.column(*columns) is None and table.column(*OTHER_PROMPT_COLUMNS) is not None:
+        columns = OTHER_PROMPT_COLUMNS
     at, answer_at = table.column(*columns), table.column(*answers)
     for found, names, key in ((at, columns, "prompt_column"), (answer_at, answers, "answer_column")):
         if names and found is None:
@@ -49,7 +60,10 @@ def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] =
     items = []
     for line, cells in table.rows:
         try:
-            item = _item(cells[at])
+            is_listed = (
+                tabular.key_of(table.header[at]) == "turns" and isinstance(cells[at], str) and cells[at].startswith("[")
+            )
+            item = _item(_from_text(cells[at]) if is_listed else cells[at])
             if item and answer_at is not None:
                 item.expected = _text(cells[answer_at], "expected answer")
         except ValueError as error:
@@ -63,21 +77,41 @@ def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] =
 
 
 def _rows(path: Path, columns: tuple[str, ...], must_have_header: bool) -> tabular.Rows:
-    is_header, suffix = tabular.has_any(columns), path.suffix.lower()
+    is_header, suffix = tabular.has_any(columns), kind_of(path)
     if suffix not in _TABLE_SUFFIXES:
         text = read_text(path, MAX_BYTES)
-        if suffix in tabular.JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        if suffix in tabular.JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', text) or _is_list_of_texts(text):
             values = json_values(path, text)
             only = values[0][1]
             if len(values) == 1 and isinstance(only, dict) and list(only) in (["prompts"], ["data"]):
                 inner = next(iter(only.values()))
                 values = [(1, value) for value in inner] if isinstance(inner, list) and inner else values
             return tabular.json_rows(path, [(n, v if isinstance(v, dict) else {columns[0]: v}) for n, v in values])
+        require_few_lines(path, text)
         lines = [(n, line) for n, line in enumerate(re.split(r"\r\n|\r|\n", text), 1) if line.strip()]
-        headed = is_header(re.split(r"[,;]", lines[0][1])) or any(is_header(x.split("\t")) for _, x in lines[:5])
+        first = re.split(r"[,;]", lines[0][1])
+        # A first prompt may begin with the word itself. A header's cells are names, and the rows have as many.
+        has_columns = all(len(re.split(r"[,;]", line)) >= len(first) or '"' in line for _, line in lines[:20])
+        is_names = all(len(cell.split()) <= 3 for cell in first)
+        headed = (is_header(first) and has_columns and is_names) or any(is_header(x.split("\t")) for _, x in lines[:5])
         if not (headed or must_have_header):
             return tabular.Rows(path.name, [columns[0]], [(n, [line]) for n, line in lines])
     return tabular.read_rows(path, MAX_BYTES, is_header, f"a '{columns[0]}' column (name another with `prompt_column`)")
+
+
+def _is_list_of_texts(text: str) -> bool:
+    return bool(re.match(r'\s*\[\s*"', text) and re.search(r'"\s*\]\s*$', text[-100:]))
+
+
+def _from_text(cell: str) -> Any:
+    """A list in a table's cell, as JSON or as pandas writes it."""
+    try:
+        return json.loads(cell)
+    except ValueError:
+        try:  # pandas writes an array's members with no commas
+            return ast.literal_eval(re.sub(r"\}\s*\n\s*\{", "}, {", cell.strip()))
+        except (ValueError, SyntaxError, MemoryError, RecursionError):
+            raise ValueError("this list of messages is neither JSON nor a Python list") from None
 
 
 def _text(cell: Any, what: str) -> str:
@@ -92,8 +126,10 @@ def _text(cell: Any, what: str) -> str:
 
 
 def _item(cell: Any) -> Item | None:
-    if isinstance(cell, str) and re.match(r'\s*\[\s*\{\s*"(role|content)"', cell):  # a message list in a table's cell
-        cell = json.loads(cell)
+    if isinstance(cell, str) and re.match(r"""\s*\[\s*\{\s*["'](role|content|from)["']""", cell):
+        cell = _from_text(cell)
+    if isinstance(cell, list) and cell and all(isinstance(turn, str) for turn in cell):  # a user's turns
+        cell = cell[0]
     if isinstance(cell, dict):
         raise ValueError("a prompt is text or a list of messages")
     if not isinstance(cell, list):

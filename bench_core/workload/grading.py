@@ -12,6 +12,8 @@ from bench_core.workload.tasks import INTENTS
 
 MAX_GRADED_CHARACTERS = 20_000
 Grade = tuple[bool, bool]
+WORKED_ANSWER = re.compile(r"#### *-?[\d.,]+\s*$")
+_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,300})(?:\.\d+)?")
 _MIRRORED: dict[type, type] = {ast.Gt: ast.Lt, ast.GtE: ast.LtE}
 
 
@@ -35,6 +37,18 @@ def _comparable(value: Any) -> Any:
 
 def grade_text(reply: str, expected: str) -> Grade:
     return len(reply.strip().splitlines()) == 1, _comparable(reply) == _comparable(expected)
+
+
+def _final_number(text: str) -> float | None:
+    """The one after #### or in \\boxed{}, or else the last."""
+    marked = re.split(r"####|\\boxed\{", text)
+    numbers = _NUMBER.findall(marked[-1])
+    return float(numbers[0 if len(marked) > 1 else -1].replace(",", "")) if numbers else None
+
+
+def grade_number(reply: str, expected: str) -> Grade:
+    given = _final_number(reply)
+    return given is not None, given is not None and given == _final_number(expected)
 
 
 def grade_routing(reply: str, expected: str) -> Grade:
@@ -106,6 +120,7 @@ def _operands(node: ast.expr, operator: type) -> list[ast.expr]:
 
 GRADERS: dict[str, Callable[[str, str], Grade]] = {
     "text": grade_text,
+    "number": grade_number,
     "routing": grade_routing,
     "json": grade_json,
     "extraction": grade_json,

@@ -3,13 +3,14 @@
 import math
 import random
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from bench_core.errors import BadInput
+from bench_core.inputs.text import note
 from bench_core.study.recipe import AnyLoad, Length, Load, Recipe, longest, typical
 from bench_core.workload import files, grading, tasks, traces
 from bench_core.workload.files import Item, Messages
@@ -58,10 +59,14 @@ class Materials:
             return Material(random.Random(self._seed).sample(items, len(items)))
         answers = (recipe.answer_column,) if recipe.answer_column else files.ANSWER_COLUMNS
         items = _read_items(path, recipe.prompt_column, answers, changed)
+        grader = recipe.grader
+        if grader == "text" and all(grading.WORKED_ANSWER.search(item.expected or "") for item in items):
+            note(f"{path.name}: each answer ends in #### and a number, so replies are graded by their final number.")
+            grader = "number"
         for number, item in enumerate(items, 1):
-            if not grading.is_gradable(recipe.grader, item.expected or ""):
-                raise BadInput(f"{path.name}: the expected answer of item {number} is not valid {recipe.grader}.")
-        return Material(items[: recipe.items], grader=recipe.grader)
+            if not grading.is_gradable(grader, item.expected or ""):
+                raise BadInput(f"{path.name}: the expected answer of item {number} is not valid {grader}.")
+        return Material(items[: recipe.items], grader=grader)
 
 
 @lru_cache(maxsize=4)
@@ -107,12 +112,14 @@ class Turn(Struct):
     output_tokens: int
     item: int | None = None
     expected: str | None = None
+    words: int | None = None  # of a text whose tokens we have not counted
 
 
 class Script:
     def __init__(self, workload: Workload) -> None:
         self._work = workload
         needed = context_needed(workload.load, workload.material, generous=False)
+        self._words = cache(lambda at: workload.material.items[at].words)
         self._writer = Writer(workload.seed, workload.sizing, needed)
 
     def __getitem__(self, index: int) -> list[Turn]:
@@ -125,7 +132,9 @@ class Script:
         if source.trace:
             arrival = source.trace[0 if is_warmup else index]
             tokens = max(arrival.input_tokens, work.sizing.shortest)
-            text = self._replayed([] if is_warmup else arrival.shared, number, index, work.sizing.words_for(tokens))
+            text = self._replayed(
+                traces.Arrival(0, 0, 0) if is_warmup else arrival, number, index, work.sizing.words_for(tokens)
+            )
             return Turn(files.ask(text).messages, tokens, arrival.output_tokens)
         output = self._length(load.output_tokens, index, "output")
         shared = load.shared_tokens or 0
@@ -135,7 +144,7 @@ class Script:
             first, *rest = source.items[at].messages
             if work.prefixed:
                 first = first | {"content": f"{opening}{self._writer.prefix(number)}\n{first['content']}"}
-            return Turn([first, *rest], None, output, at, source.items[at].expected)
+            return Turn([first, *rest], None, output, at, source.items[at].expected, self._words(at))
         tokens = max(self._length(load.input_tokens, index, "input"), work.sizing.shortest)
         text = opening + self._writer.passage(number, index, work.sizing.words_for(tokens) - shared, asks=True)
         return Turn([{"role": "user", "content": text}], tokens, output)
@@ -150,11 +159,11 @@ class Script:
         drawn = rng.lognormvariate(math.log(length["mean"]) - variance / 2, math.sqrt(variance))
         return int(min(max(round(drawn), length["min"]), length["max"]))
 
-    def _replayed(self, shared: list[int], number: int, index: int, words: int) -> str:
+    def _replayed(self, arrival: traces.Arrival, number: int, index: int, words: int) -> str:
         """Equal ids give equal blocks of text, within this attempt only."""
         pieces = []
-        for block in shared:
-            if (count := min(words, traces.SHARED_BLOCK_TOKENS)) > 0:
+        for block in arrival.shared:
+            if (count := min(words, arrival.block_tokens)) > 0:
                 pieces.append(self._writer.passage(self._work.nonce - 1 - block, block, count))
                 words -= count
         return " ".join([*pieces, self._writer.passage(number, index, words)] if words else pieces)

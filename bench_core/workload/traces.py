@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ from bench_core.inputs.text import MIB, note
 
 MAX_BYTES = 128 * MIB
 MAX_TOKENS = 2_000_000
-SHARED_BLOCK_TOKENS = 512  # what one of Mooncake's hash ids stands for
+MAX_DAYS = 7
+MOONCAKE_BLOCK = 512  # the tokens that one hash id stands for
+_BLOCKS = (MOONCAKE_BLOCK, 8, 16, 32, 64, 128, 256, 1024)
 _MILLISECONDS = ("time_ms", "timestamp_ms", "arrival_ms")
 _NO_UNIT = ("timestamp", "time", "arrival_time")
 _TIME = ("time_s", "timestamp_s", "arrival_s", *_MILLISECONDS, *_NO_UNIT)
@@ -26,6 +29,7 @@ class Arrival(Struct, array_like=True):
     input_tokens: int
     output_tokens: int
     shared: list[int] = []
+    block_tokens: int = MOONCAKE_BLOCK
 
 
 def read_trace(path: Path) -> list[Arrival]:
@@ -34,7 +38,8 @@ def read_trace(path: Path) -> list[Arrival]:
     time_at, input_at, output_at = (_column(table, names) for names in (_TIME, _INPUT, _OUTPUT))
     shared_at = table.column("hash_ids")
     time_name = tabular.key_of(table.header[time_at])
-    is_mooncake = time_name == "timestamp" and table.column("input_length") is not None
+    is_bailian = table.column("chat_id") is not None  # Mooncake's names, with seconds and smaller blocks
+    is_mooncake = time_name == "timestamp" and table.column("input_length") is not None and not is_bailian
     scale = 0.001 if is_mooncake or time_name in map(tabular.key_of, _MILLISECONDS) else 1.0
     mark = numbers.decimal_mark(cells[time_at] for _, cells in table.rows)
     mark = mark or ("." if time_name in ("times", "timestamps", "arrivals") and _dotted(table, time_at) else None)
@@ -46,13 +51,16 @@ def read_trace(path: Path) -> list[Arrival]:
             arrivals.append(Arrival(moment, _tokens(cells[input_at]), _tokens(cells[output_at]), shared))
         except ValueError as error:
             raise BadInput(f"{path.name}:{line}: {error}.") from None
+    block_tokens = _block_size(table, arrivals)
     kept = sorted((item for item in arrivals if item.input_tokens and item.output_tokens), key=lambda item: item.time_s)
     if not kept:
         raise BadInput(f"{path.name}:1: every request has zero tokens.")
     if len(kept) < len(arrivals):
         note(f"{path.name}: {len(arrivals) - len(kept)} requests have zero tokens and are left out.")
     first = kept[0].time_s
-    is_assumed = time_name in map(tabular.key_of, _NO_UNIT) and not (is_mooncake and shared_at is not None)
+    is_assumed = time_name in map(tabular.key_of, _NO_UNIT) and not (
+        is_bailian or is_mooncake and shared_at is not None and block_tokens == MOONCAKE_BLOCK
+    )
     if is_assumed and re.fullmatch(r"[\d.,]+", str(table.rows[0][1][time_at])):
         in_seconds = 1e6 < first < 1e7 or any(round(item.time_s * 1e3, 3) % 1 for item in kept)  # a date, or fractions
         if is_mooncake and in_seconds:
@@ -64,9 +72,35 @@ def read_trace(path: Path) -> list[Arrival]:
             f"{path.name}: '{table.header[time_at]}' is read as {'milli' * is_mooncake}seconds, so the trace lasts "
             f"{kept[-1].time_s - first:,.6g} s. If that is wrong, name the column time_s or time_ms."
         )
+    if kept[-1].time_s - first > MAX_DAYS * 86400:
+        after = max(pairwise(kept), key=lambda pair: pair[1].time_s - pair[0].time_s)[0]
+        line, days = table.rows[arrivals.index(after)][0], (kept[-1].time_s - first) / 86400
+        raise BadInput(
+            f"{path.name}:{line}: the trace lasts {days:,.0f} days, and its longest pause follows this line. The limit "
+            f"is {MAX_DAYS} days. Check this time and the unit, or use a part."
+        )
     for arrival in kept:
-        arrival.time_s = round(arrival.time_s - first, 6)
+        arrival.time_s, arrival.block_tokens = round(arrival.time_s - first, 6), block_tokens
     return kept
+
+
+def _block_size(table: tabular.Rows, arrivals: list[Arrival]) -> int:
+    """No trace states it, so it is the one size at which the ids of every request cover its prompt."""
+    lined = [(line, item) for (line, _), item in zip(table.rows, arrivals, strict=True) if item.shared]
+    fitting = [
+        size
+        for size in _BLOCKS
+        if all(item.input_tokens // size <= len(item.shared) <= -(-item.input_tokens // size) for _, item in lined)
+    ]
+    too_many = [line for line, item in lined if len(item.shared) > -(-item.input_tokens // MOONCAKE_BLOCK)]
+    if MOONCAKE_BLOCK in fitting or len(fitting) == 1:
+        return fitting[0]
+    if not too_many:  # the ids are those of an opening only
+        return MOONCAKE_BLOCK
+    raise BadInput(
+        f"{table.file}:{too_many[0]}: the tokens that one of the hash_ids stands for are ambiguous: "
+        f"{' or '.join(map(str, fitting)) or 'no one size'} would fit every request. Give an id for each block."
+    )
 
 
 def _dotted(table: tabular.Rows, at: int) -> bool:
@@ -107,7 +141,8 @@ def _moment(cell: Any, mark: str | None, scale: float) -> float:
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     if re.search(r"\d[:/-]\d", text):
         raise ValueError(f"the time '{text}' is ambiguous. Write it as 2024-05-31 18:15:46.68, or as seconds")
-    figure = numbers.read_number(cell, mark, whole=scale < 1)
+    # 2,000 ms is whole, but 100.125 ms may be either.
+    figure = numbers.read_number(cell, mark, whole=scale < 1 and text.endswith("00"))
     if figure is None or figure.unit not in ("", "s", "ms"):
         raise ValueError(f"'{text}' is not a time in seconds, or a date and time")
     seconds = figure.value * {"": scale, "s": 1.0, "ms": 0.001}[figure.unit]

@@ -5,12 +5,13 @@ targets:
     engine: command
     model: meta-llama/Llama-3.3-70B-Instruct
     command: [vllm, serve, "{model}", --host, "{host}", --port, "{port}", --tensor-parallel-size, "{gpus}",
-              --max-model-len, 32768, --no-enable-prefix-caching, "{flags}"]
+              --max-model-len, 32768, --no-enable-prefix-caching, --enable-prompt-tokens-details, "{flags}"]
+    env: {VLLM_NO_USAGE_STATS: 1}
     start_timeout: 60m
     matrix:
       precision:  # the weights are nominal: parameters × bytes
         - {value: FP16, flags: [--dtype, float16], weights: 141.2}
-        - {value: FP8, flags: [--quantization, fp8], weights: 70.6}
+        - {value: FP8, flags: [--quantization, fp8_per_tensor], weights: 70.6}
       gpus: [1, 2, 4, 8]
     price: {per_gpu_hour: 2}  # an example: put in what you pay
     facts: {engine: vLLM, gpu: H100, speculative: false, architecture: dense, params_b: 70.6, active_params_b: 70.6,

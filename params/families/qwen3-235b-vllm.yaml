@@ -5,13 +5,14 @@ targets:
     engine: command
     model: Qwen/Qwen3-235B-A22B
     command: [vllm, serve, "{model}", --host, "{host}", --port, "{port}", --tensor-parallel-size, "{gpus}",
-              --max-model-len, 32768, --no-enable-prefix-caching, "{flags}"]
+              --max-model-len, 32768, --no-enable-prefix-caching, --enable-prompt-tokens-details, "{flags}"]
+    env: {VLLM_NO_USAGE_STATS: 1}
     start_timeout: 60m
     extra_body: {chat_template_kwargs: {enable_thinking: false}}
     matrix:
       precision:  # the weights are nominal: parameters × bytes
         - {value: FP16, flags: [--dtype, float16], weights: 470}
-        - {value: FP8, flags: [--quantization, fp8], weights: 235}
+        - {value: FP8, flags: [--quantization, fp8_per_tensor], weights: 235}
       gpus: [1, 2, 4, 8]
     price: {per_gpu_hour: 2}  # an example: put in what you pay
     facts: {engine: vLLM, gpu: H100, speculative: false, architecture: MoE, params_b: 235, active_params_b: 22,

@@ -76,8 +76,8 @@ def measured_again(item: Evidence, point: Summary) -> Seen:
     if not item.superseded:
         return None
     return "note", (
-        f"An unfinished attempt left {item.superseded} rows. They are kept, labelled superseded, and not joined to "
-        "these."
+        f"An attempt that was stopped, or met an outage, left {item.superseded} rows. They are kept, "
+        "labelled superseded, and not joined to these."
     )
 
 

@@ -1,9 +1,15 @@
 """Were the prompts and replies what was asked for, and can their tokens be counted?"""
 
+from bench_core.analysis import witnesses
 from bench_core.analysis.checks.check import Seen, check, severity_if
 from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.summary import Summary
 
+_SMALLEST_CONTEXT = 256
+_REPORT_CACHE = (
+    "Start vLLM with --enable-prompt-tokens-details, or SGLang with --enable-cache-report; or give `metrics_urls`, "
+    "for which SGLang needs --enable-metrics."
+)
 _PREFIX_TOKENS = 6  # two prompts may begin with the same few words by chance
 
 
@@ -13,7 +19,7 @@ def input_length(item: Evidence, point: Summary) -> Seen:
     off = (ok.input_tokens - ok.input_tokens_asked).abs()
     share = (off / ok.input_tokens_asked).where(off > limits.input_length_tokens)
     if not (share > limits.input_length).any():
-        return None
+        return _own_prompts_cut(item)
     worst = ok.loc[share.idxmax()]
     return severity_if(share.max() > limits.length_invalid), (
         f"The server counted {worst.input_tokens:,.0f} input tokens where {worst.input_tokens_asked:,.0f} were sent. "
@@ -21,13 +27,33 @@ def input_length(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("replies were not of the stated length")
+def _own_prompts_cut(item: Evidence) -> Seen:
+    """A word is at least one token. And prompts of very different sizes do not all have the same count."""
+    ok = item.ok_of_all_loads[["input_tokens", "input_words"]].dropna()
+    cut = ok[ok.input_tokens < (1 - item.thresholds.length_invalid) * ok.input_words]
+    longest = ok[(ok.input_tokens == ok.input_tokens.max()) & (ok.input_tokens >= _SMALLEST_CONTEXT)]
+    if cut.empty and longest.input_words.nunique() > 2 and longest.input_words.max() > 1.2 * longest.input_words.min():
+        cut = longest
+    if cut.empty:
+        return None
+    worst = cut.loc[cut.input_words.idxmax()]
+    return "invalid", (
+        f"The server counted {worst.input_tokens:,.0f} input tokens for a prompt of {worst.input_words:,.0f} words. It "
+        "cuts long prompts and answers as if it had not, as Ollama does. Raise its context size."
+    )
+
+
+@check("replies were not of the stated length", since=2)
 def output_length(item: Evidence, point: Summary) -> Seen:
     counted = item.ok[["output_tokens", "output_tokens_asked"]]
     share = (counted.output_tokens / counted.output_tokens_asked - 1).abs()
     if item.recipe.length == "free" or not (share > 0).any():
         return None
-    forced, worst = item.preflight.get("forced_length"), counted.loc[share.idxmax()]
+    worst, probed = counted.loc[share.idxmax()], item.preflight.get("forced_length")
+    # Where the probe proved nothing, a short reply that says it reached its limit was cut all the same.
+    forced = probed or (
+        probed is None and item.recipe.length == "forced" and item.ok.finish_reason[share.idxmax()] == "length"
+    )
     cause = (
         "The length was forced, so the server ignored that (set `force_length: false`) or ran out of context."
         if forced
@@ -40,18 +66,28 @@ def output_length(item: Evidence, point: Summary) -> Seen:
     )
 
 
+def _cached(item: Evidence, point: Summary) -> float | None:
+    """Cached tokens of a usual request: from usage, or from the server's counters where usage is silent."""
+    if point.cached_tokens_p50 is not None:
+        return point.cached_tokens_p50
+    is_ours = not witnesses.surplus(point, item.thresholds.other_traffic)
+    return (
+        point.counted_cached_tokens
+        if is_ours and witnesses.are_counters_whole(point, item.thresholds.other_traffic)
+        else None
+    )
+
+
 @check("the server did not confirm the cache hits")
 def cache_unconfirmed(item: Evidence, point: Summary) -> Seen:
-    if not (point.shared_tokens and point.requests_ok and point.cached_tokens_p50 is None):
+    if not (point.shared_tokens and point.requests_ok and _cached(item, point) is None):
         return None
-    return "caveat", (
-        "The server reports no cached-token counts, so hits are not confirmed. Turn that report on if it has one."
-    )
+    return "caveat", f"The server reports no cached-token counts, so hits are not confirmed. {_REPORT_CACHE}"
 
 
 @check("warm requests missed the cache")
 def cache_missed(item: Evidence, point: Summary) -> Seen:
-    shared, cached = point.shared_tokens, point.cached_tokens_p50
+    shared, cached = point.shared_tokens, _cached(item, point)
     if not shared or cached is None or cached >= shared / 2:
         return None
     return "caveat", (
@@ -62,7 +98,9 @@ def cache_missed(item: Evidence, point: Summary) -> Seen:
 
 @check("a cache served prompts that were meant to be cold")
 def cache_hits(item: Evidence, point: Summary) -> Seen:
-    beyond_template = item.ok.cached_tokens - item.preflight.get("template_tokens", 0)
+    beyond_template = item.ok.cached_tokens.astype(float).fillna(_cached(item, point) or 0) - (
+        item.preflight.get("template_tokens") or 0
+    )
     share = beyond_template.where(beyond_template > _PREFIX_TOKENS) / item.ok.input_tokens
     if point.shared_tokens or not item.recipe.is_prefixed or share.isna().all():
         return None
@@ -95,6 +133,49 @@ def single_chunk(item: Evidence, point: Summary) -> Seen:
     return "caveat", (
         f"{whole} of {len(ok)} replies came in one piece, so they have no decode speed, and their TTFT is their "
         "latency. A proxy or a filter may be buffering."
+    )
+
+
+@check("replies came in lumps", since=2)
+def buffered(item: Evidence, point: Summary) -> Seen:
+    ok, limits = item.ok[["lump_tokens", "output_tokens", "ttft_s", "last_token_s"]], item.thresholds
+    is_large = (ok.lump_tokens > limits.lump_tokens) & (ok.lump_tokens > limits.lump_share * ok.output_tokens)
+    lumpy = ok[is_large & (ok.last_token_s > ok.ttft_s)]
+    if len(lumpy) <= limits.odd_replies * len(ok):
+        return None
+    return "caveat", (
+        f"In {len(lumpy)} of {len(ok)} replies, up to {lumpy.lump_tokens.max():,.0f} tokens arrived at one moment. A "
+        "proxy or a filter is buffering, so TTFT is too long and decode speed is an estimate. Turn buffering off."
+    )
+
+
+@check("the server's token counts do not fit what it streamed", since=2)
+def usage_mismatch(item: Evidence, point: Summary) -> Seen:
+    odd = item.ok.unexplained_tokens.dropna()
+    if len(odd) <= item.thresholds.odd_replies * len(item.ok) or point.token_sources != ["usage"]:
+        return None
+    if odd.median() > 0:
+        return "caveat", (
+            f"In {len(odd)} of {len(item.ok)} replies, usage counts about {odd.median():,.0f} tokens that no event "
+            "holds, such as hidden reasoning. Decode speed counts only those that were seen; throughput counts all."
+        )
+    return "caveat", (
+        f"In {len(odd)} of {len(item.ok)} replies, usage counts about {-odd.median():,.0f} tokens fewer than were "
+        "streamed. Where the reasoning explains that, it is added; else decode speed is withheld, and throughput is "
+        "too low."
+    )
+
+
+@check("the limit cut the answers", since=2)
+def answers_cut(item: Evidence, point: Summary) -> Seen:
+    ok = item.ok
+    is_cut = ok.finish_reason == "length"
+    wrong = (is_cut & ~ok.correct.fillna(True)).sum()
+    if not item.recipe.grader or ok.empty or (is_cut.mean() < 0.5 and wrong <= item.thresholds.odd_replies * len(ok)):
+        return None
+    return "caveat", (
+        f"{is_cut.sum()} of {len(ok)} answers were cut at the limit, and {wrong} of those are graded wrong. Accuracy "
+        "may be too low; raise `output_tokens`."
     )
 
 

@@ -56,12 +56,29 @@ def load_not_reached(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("there were more streams than slots")
+@check("the server took fewer replies at once than were asked for", since=2)
 def queued(item: Evidence, point: Summary) -> Seen:
-    slots = item.preflight.get("slots")
-    if not slots or (point.concurrency or 0) <= slots:
+    if not point.is_short_of_slots:
         return None
-    return "note", f"{point.concurrency} streams share {slots} slots, so TTFT includes queueing."
+    if slots := point.setup["slots"]:
+        return (
+            "note",
+            f"{point.concurrency} streams share {slots} slot{'s' if slots > 1 else ''}, so TTFT includes queueing.",
+        )
+    return "note", (
+        f"At most {point.streaming_peak} of {point.concurrency} replies were streaming at once. The server has few "
+        "slots, so TTFT includes queueing. Ollama has one unless OLLAMA_NUM_PARALLEL is set."
+    )
+
+
+@check("replies stalled", since=2)
+def stalls(item: Evidence, point: Summary) -> Seen:
+    if (point.stalled_share or 0) <= item.thresholds.stalled_share:
+        return None
+    return "note", (
+        f"{point.stalled_share:.0%} of replies stalled between two tokens, the longest for {point.longest_gap_s:,.2f} "
+        "s, which a median hides. The usual cause is another request's prompt being read."
+    )
 
 
 @check("replies did not all stream at once")
