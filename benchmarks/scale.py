@@ -1,5 +1,7 @@
 """The worker's memory, the cost of a report on a long run, and how long the commands take to answer."""
 
+from bench_core.record import folder
+from bench_core.runner import lifecycle
 import shutil
 import statistics
 import tempfile
@@ -61,6 +63,7 @@ def stretched(seed: Path, run: Path, count: int) -> None:
             writers[name].write_table(table.append_column("checksum", pa.array(store.checksums(table))))
     for writer in writers.values():
         writer.close()
+    lifecycle.seal(run, folder.read_manifest(run))
 
 
 def report_cost(scratch: Path) -> None:

@@ -62,7 +62,7 @@ def test_documented_python_runs():
 
 def test_documented_studies_are_valid():
     assert [invoke("plan", write(block)).exit_code for block in blocks("yaml")] == [0, 0]
-    assert loader.load_study("study.yaml").study.targets()[1].command[-2:] == ["--quantization", "fp8"]
+    assert loader.load_study("study.yaml").study.targets()[1].command[-2:] == ["--quantization", "fp8_per_tensor"]
 
 
 def test_every_key_finding_and_link_is_there():
