@@ -42,7 +42,7 @@ class Commands(click.Group):
     cls=Commands,
     epilog=(
         "Exit status: 0 done; 1 failed or incomplete; 2 bad input, nothing sent; 3 done, but a point is invalid or a "
-        "check found a fault; 130 interrupted."
+        "check found a fault or a regression; 4 compare cannot tell; 130 interrupted."
     ),
 )
 @click.version_option(package_name="benchbook")
@@ -57,6 +57,7 @@ def main() -> None:
 @out_option
 @click.option("--from", "earlier", type=FOLDER, metavar="RUN", help="Measure again with that run's pinned plan.")
 @click.option("--resume", type=FOLDER, metavar="DIR", help="Measure what an unfinished run lacks.")
+@click.option("--redo", type=click.Choice(["invalid", "unsettled"]), help="With --from: measure only those points.")
 @click.option("--yes", is_flag=True, help="With --from: start its commands and send its keys without asking.")
 def run(
     study: str | None,
@@ -65,6 +66,7 @@ def run(
     out: Path | None,
     earlier: Path | None,
     resume: Path | None,
+    redo: str | None,
     yes: bool,
 ) -> int:
     """Run a study, given by path or by name."""
@@ -75,6 +77,8 @@ def run(
 
     if [study, earlier, resume].count(None) != 2:
         raise BadInput("give one of STUDY, --from RUN and --resume DIR.")
+    if redo and not earlier:
+        raise BadInput("--redo goes with --from RUN.")
     if study:
         return conduct.start(draft(load_study(study, overrides, only)), out)
     if overrides or only or (resume and out):
@@ -84,11 +88,16 @@ def run(
     if resume:
         return conduct.resume(resume)
     plan, manifest = pinning.reopen(Path(str(earlier)))
+    if redo:
+        pinning.narrow_to_redo(plan, Path(str(earlier)), redo)
+        if not plan.points:
+            say(f"No point of {earlier} is {redo}, so there is nothing to measure.")
+            return 0
     if acts := preview.needing_consent(plan):
         say("\n".join(["This plan would:", *(f"  {act}" for act in acts)]), error=True)
         if not yes and not _agreed():
             raise BadInput("nothing was started. Answer y, or pass --yes, if you trust this plan.")
-    plan.loaded.overrides.append(f"--from {manifest.id}")
+    plan.loaded.overrides.append(f"--from {manifest.id}" + (f" --redo {redo}" if redo else ""))
     return conduct.start(plan, out, manifest)
 
 
@@ -168,6 +177,19 @@ def report(runs: tuple[Path], overrides: tuple[str], out: Path | None) -> int:
     from bench_core.runner import publishing
 
     return publishing.report(list(runs), list(overrides), out)
+
+
+@main.command()
+@click.argument("runs", metavar="BASE... NEW", nargs=-1, required=True, type=FOLDER)
+@click.option("--metric", "metrics", multiple=True, help="ttft, latency, decode or throughput.  [default: all]")
+@click.option("--margin", type=float, help="The worsening to tolerate, as a share.  [default: report.margin]")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.option("--markdown", type=FOLDER, metavar="FILE", help="Also write it for a pull request.")
+def compare(runs: tuple[Path], metrics: tuple[str], margin: float | None, as_json: bool, markdown: Path | None) -> int:
+    """Hold a new run against earlier ones. Exits 0 for a pass, 3 for a regression, 4 if it cannot tell."""
+    from bench_core.tools import compare as comparing
+
+    return comparing.compare(list(runs), metrics, margin, as_json, markdown)
 
 
 @main.command()

@@ -1,7 +1,5 @@
 """The worker's memory, the cost of a report on a long run, and how long the commands take to answer."""
 
-from bench_core.record import folder
-from bench_core.runner import lifecycle
 import shutil
 import statistics
 import tempfile
@@ -12,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from harness import benchbook, header, row, run_on_reference
 
-from bench_core.record import journal, store
+from bench_core.record import folder, journal, store
 from bench_core.record.schema import Block
+from bench_core.runner import lifecycle
 
 STREAMS, TOKENS, BATCH = 100, 100, 50_000
 

@@ -24,7 +24,7 @@ from bench_core.study import loader, notebook_file, yaml_file
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 # The tests share two cores with their servers, so no verdict may depend on how quick those are.
-RELAXED = {"client_lag": "60s", "client_cpu": 1, "load_reached": 0, "load_invalid": 0}
+RELAXED = {"client_lag": "60s", "client_cpu": 1, "load_reached": 0, "load_invalid": 0, "wide_interval": 1e99}
 _numbers = itertools.count()
 
 
@@ -47,6 +47,7 @@ def study(targets, *scenarios, varies="model", **keys):
     targets = targets if isinstance(targets, list) else [targets]
     targets = [{"name": "t", "url": target} if isinstance(target, str) else target for target in targets]
     family = {"name": "f", "varies": varies, "targets": targets}
+    keys["report"] = {"start_variation": 0} | keys.get("report", {})  # a reference server starts the same each time
     return {"name": "s", "thresholds": RELAXED, "families": [family], "scenarios": list(scenarios) or [closed()]} | keys
 
 
@@ -116,11 +117,13 @@ def recorded(data, rows_of, samples=(), out=None, stopped_in=None, counted=None,
                 "phase": "measured",
             }
             rows = [Request(request=next(ids), **same | fields) for fields in rows_of(point)]
-            journal.log(
-                part,
-                Start(target=point.target, attempt=1, time_s=0, skipped=None if rows else "it did not start", **start),
+            started = Start(
+                target=point.target, attempt=1, time_s=0, skipped=None if rows else "it did not start", **start
             )
+            journal.log(part, started)
             for block in sorted({item.block for item in rows}):
+                if block and point.recipe.restarts:
+                    journal.log(part, started)
                 ending = "interrupted" if block == stopped_in else "complete"
                 entry = Block(point=point, block=block, attempt=1, nonce=0, started_s=0, status=ending)
                 entry.counted = counted and Counted(**counted)

@@ -31,7 +31,6 @@ def test_every_verdict_and_the_ranks():
         "noisy": "cannot_tell",
     }
     assert found["slow"]["ratio"] == 2
-    assert found["slow"]["interleaved"] is False
     assert found["noisy"]["repeats_needed"] > 3
     ranks = {line["Target"]: line["Decode rank"] for line in table_of(runs, "ranking", "ranking")}
     assert ranks["quick"] == "1"
@@ -111,7 +110,7 @@ def test_runs_merge_with_a_measured_point_replacing_a_skipped_one():
         ("b", 2, False),
     ]
     assert runs.requests.groupby("point").size().to_dict() == dict.fromkeys(runs.points.id, 12)
-    assert {found["b"] for found in runs.summary["comparisons"]} == {runs.entries[0]["id"]}
+    assert {found["b"] for found in runs.summary["comparisons"]} == {runs.entries[1]["id"]}
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -19,7 +20,9 @@ SECTIONS = (
     "status headline results validity details comparison ranking factors size streams gpus ceiling cost use_cases "
     "sustained resources capacity prefix_cache reasoning quality targets methods notebooks glossary"
 )
-REVISED = {"Caption", "Also differs"}  # what a later analysis has corrected
+# What a later analysis has corrected: intervals, and the verdicts that rest on them or on newer checks.
+REVISED = re.compile(r"Caption|Also differs|Verdict|Because|.* (±|low|high|rank|interval)|.*Ratio.*|.* ratio")
+OF_VERDICTS = ("comparison", "findings", "sustained-against-short")
 REPORTS = {"seven": ["seven"], "both": ["seven", "again"]}
 
 
@@ -55,12 +58,16 @@ def test_its_runs_give_the_same_figures_and_tables(old, report):
     runs = bench_core.load_runs(*(old / name for name in REPORTS[report]))
     stored = json.loads((old / report / "summary.json").read_text())
     for before, now in zip(stored["points"], runs.entries, strict=True):
-        numbers = {key: value for key, value in before.items() if isinstance(value, int | float)}
+        numbers = {
+            key: value
+            for key, value in before.items()
+            if isinstance(value, int | float) and not key.endswith(("_low", "_high"))
+        }
         assert {key: now[key] for key in numbers} == pytest.approx(numbers)
     tables = every_section(runs).tables
     for path in (old / report / "tables").glob("*.csv"):
         before, now = columns(path.read_text()), columns(writers.csv_text(tables[path.stem]))
-        for header in before.keys() - REVISED:
+        for header in (header for header in before if not REVISED.fullmatch(header) and path.stem not in OF_VERDICTS):
             assert now[header] == before[header], path.name
 
 

@@ -145,7 +145,7 @@ def test_a_notebook_that_a_manifest_points_into_its_run_is_not_executed():
     shutil.move(mine, "run")
     manifest = json.loads(Path("run/manifest.json").read_text())
     manifest["plan"]["study"]["scenarios"][0]["source"] = mine
-    write(manifest, "run/manifest.json")
+    write(manifest | {"files": {}}, "run/manifest.json")  # as a run that was never sealed
     every_section(bench_core.load_runs("run"), only_shipped=False)
     assert not Path("ran").exists()
     assert "lies in the run folder" in invoke("plan", write(study(reference(), {"notebook": f"run/{mine}"}))).output

@@ -1,6 +1,8 @@
 """The one place that says which of two points wins."""
 
 import json
+import math
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,12 +12,18 @@ from msgspec import Struct
 from bench_core.analysis import statistics
 from bench_core.analysis.confounders import confounders
 from bench_core.analysis.facts import MODEL_FACTS
-from bench_core.analysis.statistics import Welch
-from bench_core.analysis.summary import QUANTITIES, Summary
+from bench_core.analysis.statistics import ALPHA, Variance
+from bench_core.analysis.summary import COMPARED, QUANTITIES, Summary
+from bench_core.analysis.units import Side, Units, are_interleaved
+from bench_core.errors import BadInput, suggest
 
-# TPOT stands for decode speed, its inverse.
-METRICS = ("ttft_p50_s", "latency_p50_s", "tpot_p50_s", "throughput_tok_s")
+METRICS = tuple(COMPARED.values())
 NEVER_POOLED = ("method version", "timing level")
+_ADVICE = {
+    "repeat": "measure both in one family and scenario, with `repeats`",
+    "start": "set `restart: each_repeat`",
+    "run": "measure both in one run, or give three runs",
+}
 
 Pair = tuple[Summary, Summary]
 
@@ -35,10 +43,22 @@ class Comparison(Struct, kw_only=True):
     p_value: float | None = None
     repeats_needed: int | None = None
     reason: str | None = None
+    unit: str | None = None  # repeat, start or run
+    variation_added: float | None = None  # the sd allowed for starts or runs that were not sampled, on each side
+    advice: str | None = None
     items: int | None = None
     confounders: list[str] = []
     possible_confounders: list[str] = []
     interleaved: bool = False
+
+
+def named(metrics: str | Sequence[str], also: Sequence[str] = ()) -> list[str]:
+    """The columns that these names stand for."""
+    known = COMPARED | {"tpot": "tpot_p50_s", "decode_tok_s": "tpot_p50_s"} | {n: n for n in (*METRICS, *also)}
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    for metric in set(metrics) - known.keys():
+        raise BadInput(f"'{metric}' cannot be compared; {suggest(metric, known)}")
+    return list(dict.fromkeys(known[metric] for metric in metrics))
 
 
 def grouped(points: Iterable[Summary], key: Callable[[Summary], Hashable]) -> list[list[Summary]]:
@@ -63,7 +83,7 @@ def alike(point: Summary, but: Sequence[str]) -> str:
         follow = {*facts, "weights_gb", *(MODEL_FACTS if "model" in facts else ())}
         key["target"] = {name: str(value) for name, value in point.facts.items() if name not in follow}
     if "target" in but:
-        del key["run"]
+        key["run"] = point.cohort
     return json.dumps({name: value for name, value in key.items() if name not in but}, sort_keys=True)
 
 
@@ -94,10 +114,32 @@ def with_baseline(points: Iterable[Summary], baseline: str | None) -> Iterator[P
     """Each measured point with the baseline's point at the same setting. Where that has none, the family's first."""
     measured = (point for point in points if point.requests_ok)
     for group in grouped(measured, lambda point: alike(point, ["target", "family"])):
-        named = [point for point in group if point.target == baseline]
+        asked = [point for point in group if point.target == baseline]
         for family in grouped(group, lambda point: point.family):
-            base = next(iter([point for point in named if point.family == family[0].family] or named or family))
+            usable = [point for point in family if point.is_usable]
+            bases = [point for point in asked if point.family == family[0].family] or asked or usable or family
+            base = next((p for p in bases if (p.target, p.run) == (bases[0].target, p.cohort)), bases[0])
             yield from ((point, base) for point in family if point is not base)
+
+
+def _unit(a: Summary, b: Summary) -> str:
+    if a.run != b.run:
+        return "run"
+    return "start" if (a.launched or b.launched) and (a.part, a.target) != (b.part, b.target) else "repeat"
+
+
+def _repeats_needed(sides: tuple[Side, Side], ratio: float, margin: float, alpha: float) -> int | None:
+    """The repeats a side at which this ratio and this noise would give a verdict, a tie included. None if never."""
+    size = abs(math.log(ratio))
+    room, fixed = math.exp(max(size, math.log1p(margin) - size)), [side.allowed for side in sides]
+
+    def is_enough(count: int) -> bool:
+        sampled = (Variance(side.sampled.value * side.units / count, count - 1) for side in sides)
+        return Variance.total([*sampled, *fixed]).factor(alpha) < room
+
+    counts = range(min(side.units for side in sides) + 1, 10_000)
+    at = bisect_left(counts, True, key=is_enough)
+    return counts[at] if at < len(counts) else None
 
 
 class Judge(Struct):
@@ -105,13 +147,14 @@ class Judge(Struct):
 
     margin: float
     accuracy_margin: float
+    units: Units
 
-    def compare(self, a: Summary, b: Summary, metric: str, varied: Iterable[str] = ()) -> Comparison | None:
+    def compare(self, a: Summary, b: Summary, metric: str, varied: Sequence[str] = ()) -> Comparison | None:
         """None where either side lacks the figure. `varied` names what is meant to differ."""
         result = self._accuracy(a, b) if metric == "accuracy" else self._speed(a, b, metric)
         if result:
             result.confounders, result.possible_confounders = confounders(a, b, varied)
-            result.interleaved = (a.run, a.part) == (b.run, b.part) and not (a.launched or b.launched)
+            result.interleaved = are_interleaved(a, b)
         return result
 
     def _speed(self, a: Summary, b: Summary, metric: str) -> Comparison | None:
@@ -119,20 +162,26 @@ class Judge(Struct):
             return None
         ratio = getattr(a, metric) / getattr(b, metric)
         result = Comparison(a=a.id, b=b.id, metric=metric, ratio=ratio)
-        values = a.repeat_values[metric], b.repeat_values[metric]
+        first, second = self.units.sides(a, b, metric)
         if apart := [name for name in NEVER_POOLED if a.setup[name] != b.setup[name]]:
             result.reason = f"different {apart[0]}"
         elif "invalid" in (a.verdict, b.verdict):
             result.reason = "a side is invalid"
-        elif (test := Welch.of(*values)) is None:
+        elif not (first and second):
             result.reason, result.repeats_needed = "one repeat gives no interval", 3
         else:
-            result.low, result.high = low, high = test.interval(ratio)
-            result.p_value = test.p_value(ratio)
+            sides, alpha = (first, second), min(a.alpha, b.alpha)
+            variance = Variance.total([first.sampled, first.allowed, second.sampled, second.allowed])
+            result.low, result.high = low, high = ratio / variance.factor(alpha), ratio * variance.factor(alpha)
+            result.p_value = min(variance.p_value(ratio) * ALPHA / alpha, 1.0)
             result.verdict = statistics.verdict(low, high, self.margin, QUANTITIES[metric].better == "higher")
             result.beyond_margin = result.verdict in ("better", "worse") and max(ratio, 1 / ratio) > 1 + self.margin
+            allowed = [side.allowed.value for side in sides if side.allowed]
+            result.variation_added = math.sqrt(max(allowed)) if allowed else None
+            result.unit = _unit(a, b)
             if result.verdict == "cannot_tell":
-                result.repeats_needed = test.repeats_needed(ratio, self.margin, min(map(len, values)))
+                result.repeats_needed = _repeats_needed(sides, ratio, self.margin, alpha)
+                result.advice = _ADVICE[result.unit] if allowed else None
         return result
 
     def _accuracy(self, a: Summary, b: Summary) -> Comparison | None:
@@ -143,21 +192,36 @@ class Judge(Struct):
         value, low, high, p_value = statistics.paired_difference(pairs.count("10"), pairs.count("01"), len(pairs))
         result = Comparison(a=a.id, b=b.id, metric="accuracy", difference=value, low=low, high=high, items=len(pairs))
         result.p_value = p_value
-        if p_value < statistics.ALPHA:
+        if p_value < ALPHA:
             result.verdict = "better" if value > 0 else "worse"
             result.beyond_margin = max(low, -high) > self.accuracy_margin
         return result
 
     def rank(self, points: Iterable[Summary], metric: str) -> dict[str, int]:
         """Ranks by id. Neighbours share one unless they differ after Holm's correction, and by more than a tie."""
-        ordered = sorted(
-            (point for point in points if point.is_usable and getattr(point, metric)),
-            key=lambda point: getattr(point, metric),
-            reverse=QUANTITIES[metric].better == "higher",
-        )
+        ordered = _best_first(points, metric)
         gaps = [self._speed(a, b, metric) for a, b in pairwise(ordered)]
         p_values = [gap.p_value or 0.0 if gap and gap.verdict in ("better", "worse") else 1.0 for gap in gaps]
         ranks = [1]
         for place, separated in enumerate(statistics.holm(p_values), 2):
             ranks.append(place if separated else ranks[-1])
         return {point.id: place for point, place in zip(ordered, ranks, strict=False)}
+
+    def tied_with_best(self, points: Iterable[Summary], metric: str) -> list[Summary]:
+        """The best point, then those that it is not shown to beat.
+
+        It was picked after the fact, so the risk is shared among all pairs that might have been best and worst.
+        """
+        ordered = _best_first(points, metric)
+        pairs = len(ordered) * (len(ordered) - 1) / 2
+        gaps = [(point, self._speed(point, ordered[0], metric)) for point in ordered[1:]]
+        beaten = {p.id for p, gap in gaps if gap and gap.verdict == "worse" and (gap.p_value or 0) * pairs < ALPHA}
+        return [point for point in ordered if point.id not in beaten]
+
+
+def _best_first(points: Iterable[Summary], metric: str) -> list[Summary]:
+    return sorted(
+        (point for point in points if point.is_usable and getattr(point, metric)),
+        key=lambda point: getattr(point, metric),
+        reverse=QUANTITIES[metric].better == "higher",
+    )

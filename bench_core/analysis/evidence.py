@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bench_core import metrics
+from bench_core.analysis.statistics import ALPHA
 from bench_core.record import journal, store, upgrade
 from bench_core.record.folder import Manifest
-from bench_core.record.schema import UNJUDGED, Block, End, Point, Start
+from bench_core.record.schema import UNJUDGED, Block, End, Point, Start, Stopped
 from bench_core.study.model import Study, Thresholds
 from bench_core.study.recipe import Recipe
 from bench_core.study.targets import Target
@@ -60,6 +61,8 @@ class Evidence:
     samples: pd.DataFrame
     superseded: int  # rows of an earlier, unfinished attempt
     stopped: str | None  # why measuring stopped short
+    start_of_block: dict[int, int]
+    enough: Stopped | None  # for a point that is measured until settled
     chunk_gaps: "pd.Series[int] | None" = None  # how often each gap, in microseconds, was seen
     longest_gaps: "list[pd.Series[float]]" = field(default_factory=list)  # in seconds, by request
     stalled: int = 0  # replies with a stall
@@ -89,6 +92,16 @@ class Evidence:
     @property
     def recipe(self) -> Recipe:
         return self.point.recipe
+
+    @property
+    def alpha(self) -> float:
+        """The risk that its intervals take. A point that may stop at several looks shares the 5% among them."""
+        settle, done = self.recipe.settle, sum(block.is_done for block in self.blocks)
+        return ALPHA * settle.share_of_risk(self.recipe.repeats, done) if settle else ALPHA
+
+    @property
+    def blocks_due(self) -> int:
+        return self.enough.repeats if self.enough else self.point.blocks
 
     @property
     def thresholds(self) -> Thresholds:
@@ -153,6 +166,7 @@ class Part:
         self.path = path
         self.entries = journal.read_log(path)
         self.blocks = journal.latest_blocks(self.entries)
+        self.stops, self.starts = journal.stops(self.entries), journal.starts_of_blocks(self.entries)
         self.digests: dict[str, Any] = {"log": journal.digest(path) if self.entries else None}
         self.samples = _frame(self._read("telemetry"))
         rows = _frame(self._read("requests"))
@@ -164,6 +178,9 @@ class Part:
             if block.attempt > 1 or block.retry:
                 earlier = (rows.attempt < block.attempt) | ((rows.sent_s < block.started_s) & (block.retry > 0))
                 rows.loc[(rows.point == point) & (rows.block == number) & earlier, "phase"] = "superseded"
+        for stop in self.stops.values():  # the budget may have cut a further repeat short
+            rows.loc[(rows.point == stop.point) & (rows.block >= stop.repeats), "phase"] = "superseded"
+            self.blocks.pop((stop.point, stop.repeats), None)
         self.requests = rows
         pa.default_memory_pool().release_unused()
 
@@ -198,6 +215,8 @@ class Part:
                     self.samples[self.samples.target == point.target],
                     len(at) - len(kept),
                     ends[-1] if ends else manifest.reason,
+                    {block.block: self.starts[point.id, block.block] for block in blocks},
+                    self.stops.get(point.id),
                 )
             )
         self._read_chunks(found)

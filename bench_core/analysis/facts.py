@@ -1,11 +1,16 @@
 """What is known of a target: the facts that the study states, and those that the run recorded."""
 
+import hashlib
 import json
+import shlex
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from bench_core.analysis.evidence import Evidence
 from bench_core.study import keys
+from bench_core.study.recipe import Rounds
 from bench_core.study.targets import LLAMA_ENGINES
 
 # These describe the model, and count as one factor with it.
@@ -19,6 +24,7 @@ MODEL_FACTS = (
     "weights_gb",
     "license",
 )
+_HOW_CARRIED_OUT = ("repeats", "settle", "spread_s", "restarts", "timeout_s", "workers", "cluster", "store_text")
 
 
 def stated_and_seen(item: Evidence) -> dict[str, Any]:
@@ -42,13 +48,30 @@ def stated_and_seen(item: Evidence) -> dict[str, Any]:
     return facts | {name: None if str(value).lower() == "unknown" else value for name, value in target.facts.items()}
 
 
+def _inputs(item: Evidence, *kinds: str) -> list[str]:
+    hashes = item.manifest.plan.inputs
+    return [hashes[name] for kind in kinds if (name := f"{item.point.scenario}.{kind}") in hashes]
+
+
+def sent(item: Evidence) -> str:
+    """How often, when and by how many workers a recipe was carried out is no part of this."""
+    recipe = item.recipe.with_main(rounds=1) if isinstance(item.recipe.main, Rounds) else item.recipe
+    kept = {name: value for name, value in msgspec.to_builtins(recipe).items() if name not in _HOW_CARRIED_OUT}
+    text = json.dumps([kept, item.point.sampling, _inputs(item, "prompts", "trace")], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def command(item: Evidence) -> str | None:
+    words = item.engine.get("command")
+    environment = (f"{name}={value}" for name, value in item.engine.get("environment", {}).items())
+    return shlex.join([*environment, *words]) if words else None
+
+
 def setup(item: Evidence) -> dict[str, Any]:
     """The recorded settings in which two sides of a comparison may differ."""
     target, recipe, manifest, found = item.target, item.recipe, item.manifest, item.preflight
     cpu = manifest.provenance.get("cpu", {})
     machine = f"{cpu['model']}, {cpu['cores']} cores" if cpu else None
-    names = (f"{item.point.scenario}.{key}" for key in ("prompts", "trace", "import"))
-    inputs = [manifest.plan.inputs[name] for name in names if name in manifest.plan.inputs]
     settings = {
         "method version": manifest.method,
         "timing level": "engine" if target.engine == "llama-cpp-python" else "HTTP",
@@ -61,6 +84,7 @@ def setup(item: Evidence) -> dict[str, Any]:
         "engine build": item.engine.get("build") or found.get("build"),
         "engine settings": [target.settings.model_dump(), keys.masked(target.args)] if target.has_gguf else None,
         "command": keys.masked([target.command, target.env]) if target.command else None,
+        "environment": keys.masked(target.env) if target.engine and not target.command else None,
         "workers": recipe.workers,
         "driver": item.engine.get("driver"),
         "model file": manifest.plan.models.get(f"{item.point.family}/{target.name}", {}).get("sha256"),
@@ -70,7 +94,7 @@ def setup(item: Evidence) -> dict[str, Any]:
         "extra_body": keys.masked(target.extra_body),
         "forced length": found.get("forced_length"),
         "dropped settings": item.dropped,
-        "prompts": [item.study.seed, *inputs],
+        "prompts": [item.study.seed, *_inputs(item, "prompts", "trace", "import")],
         "cache": recipe.cache,
     }
     return {

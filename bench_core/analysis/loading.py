@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from bench_core.analysis.comparisons import grouped
+from bench_core.analysis.comparisons import alike, grouped
 from bench_core.analysis.evidence import Part
 from bench_core.analysis.summarise import summarise
 from bench_core.analysis.summary import Summary
@@ -43,9 +43,16 @@ def read_run(path: Path, only_parts: list[str] | None = None, checks_seal: bool 
 
 
 def merged(sources: list[Run]) -> list[Summary]:
-    """A measured point replaces a skipped one. A target measured twice stays apart, dated."""
+    """A measured point replaces a skipped one, and one that it redoes. A target measured twice stays apart, dated."""
     kept = []
-    for versions in grouped((point for run in sources for point in run.points), lambda point: point.id):
+    redone = {
+        (run.manifest.redoes, point.step_of or point.id)
+        for run in sources
+        for point in run.points
+        if point.verdict != "skipped"
+    }
+    current = (point for run in sources for point in run.points if (point.run, point.step_of or point.id) not in redone)
+    for versions in grouped(current, lambda point: point.id):
         kept += [point for point in versions if point.verdict != "skipped"] or versions[-1:]
     times = Counter(point.id for point in kept)
     twice = {(point.family, point.target) for point in kept if times[point.id] > 1}
@@ -62,7 +69,16 @@ def merged(sources: list[Run]) -> list[Summary]:
         if times[point.id] > 1:
             named.id = f"{point.id}@{point.run}"
         points.append(named)
+    for rivals in grouped(points, lambda point: alike(point, ["target", "family"])):
+        _find_cohorts(rivals, {run.manifest.id: run.manifest.started_unix_s for run in sources})
     return points
+
+
+def _find_cohorts(rivals: list[Summary], started: dict[str, float]) -> None:
+    """Targets are compared within the run that measured them together. One measured alone joins the nearest run."""
+    together = [run for run, count in Counter(point.run for point in rivals).items() if count > 1]
+    for point in rivals if together and any(point.edition for point in rivals) else ():
+        point.cohort = min((run != point.run, abs(started[run] - started[point.run]), run) for run in together)[2]
 
 
 def latest_run() -> Path:

@@ -35,10 +35,8 @@ def windows(item: Evidence, figures: Figures) -> Figures:
     values = {name: [w[name] for w in spans if w[name] is not None] for name in (*speed.MEDIANS, "throughput_tok_s")}
     result = {"duration_s": finish - begin, "windows": spans, "interval_over": "time windows"}
     result |= {"rounds": figures["repeats"] if item.point.load == "rounds" else None}
-    result |= speed.intervals_from(values, figures)
-    result |= speed.interval(
-        "throughput_tok_s", figures["throughput_tok_s"], statistics.t_half_width(values["throughput_tok_s"])
-    )
+    result |= {"repeat_values": values}
+    result |= speed.intervals_from({name: statistics.t_factor(each) for name, each in values.items()}, figures)
     usual = np.percentile(values["throughput_tok_s"], 75)
     if stalls := [window for window in spans if window["throughput_tok_s"] < usual / 2 or not usual]:
         return result | {"drift_verdict": "stalled", "stall_at_s": stalls[0]["from_s"]}
@@ -68,7 +66,7 @@ def steadiness(item: Evidence) -> Figures:
         if len(rest) >= 3 and first > max(limits.slow_start * rest.median(), rest.median() + _NOTICEABLE_S):
             figures["slow_start"] = max(first / rest.median(), figures.get("slow_start", 0))
     count = min(len(ok) // (2 * wave), WINDOWS)
-    if count >= statistics.MIN_WINDOWS:
+    if count >= statistics.MIN_WINDOWS and not (item.recipe.spread_s or item.recipe.restarts):  # those sample it
         drift = statistics.drift(
             [np.median(part) for part in np.array_split(ok.latency_s.to_numpy(), count)], limits.drift
         )

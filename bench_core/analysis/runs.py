@@ -6,16 +6,18 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import msgspec
 import pandas as pd
 
-from bench_core.analysis import comparisons, frames, limits
+from bench_core.analysis import comparisons, frames, history, limits, settling
 from bench_core.analysis.comparisons import METRICS, Comparison, Judge, Pair
 from bench_core.analysis.loading import Run, latest_run, merged, read_run
 from bench_core.analysis.summarise import plain
 from bench_core.analysis.summary import Summary
+from bench_core.analysis.units import Units
 from bench_core.errors import BadInput, stops_the_notebook, suggest
 from bench_core.record.schema import ANALYSIS, FORMAT, METHOD
 from bench_core.study import loader, workspace
@@ -32,7 +34,7 @@ class Runs:
         self.whole = self  # all runs, where these are only those of one notebook
         self.own_folder: Path | None = None  # where the notebook that measured them keeps its tables and figures
         self.varies = {family.name: family.varies for run in reversed(sources) for family in run.study.families}
-        self.judge = Judge(settings.margin, settings.accuracy_margin)
+        self.judge = Judge(settings.margin, settings.accuracy_margin, Units(self.summaries, settings.start_variation))
         targets = {target.name for run in sources for target in run.study.targets()}
         if settings.baseline not in (None, *targets, *(run.study.report.baseline for run in sources)):
             raise BadInput(
@@ -64,9 +66,18 @@ class Runs:
         return list(msgspec.to_builtins(self.summaries))
 
     @cached_property
+    def _against_baseline(self) -> list[Comparison]:
+        return self._compared(comparisons.with_baseline(self.summaries, self.settings.baseline), METRICS)
+
+    def reasons_to_stop(self) -> dict[str, str]:
+        return settling.reasons_to_stop(self.summaries, self._against_baseline)
+
+    def to_redo(self, which: str) -> list[Summary]:
+        return settling.to_redo(self.summaries, self._against_baseline, which)
+
+    @cached_property
     def summary(self) -> dict[str, Any]:
         usable = [point for point in self.summaries if point.is_usable]
-        speeds = self._compared(comparisons.with_baseline(self.summaries, self.settings.baseline), METRICS)
         accuracies = self._compared(comparisons.with_baseline(usable, self.settings.baseline), ["accuracy"])
         parts = ((f"{run.manifest.id}/{name}", part) for run in self.sources for name, part in run.parts.items())
         return plain(
@@ -76,7 +87,7 @@ class Runs:
                 "analysis": ANALYSIS,
                 "report": self.settings.model_dump(mode="json"),
                 "points": self.entries,
-                "comparisons": list(map(msgspec.structs.asdict, speeds)),
+                "comparisons": list(map(msgspec.structs.asdict, self._against_baseline)),
                 "accuracy_differences": list(map(msgspec.structs.asdict, accuracies)),
                 "capacity": limits.capacity(self.summaries),
                 "records": {name: part.digests for name, part in parts},
@@ -138,9 +149,7 @@ class Runs:
 
         That is the first such point, or the baseline across targets; or else each such row of `against`.
         """
-        metrics = [metrics] if isinstance(metrics, str) else list(metrics)
-        for metric in set(metrics) - {*METRICS, "accuracy"}:
-            raise BadInput(f"'{metric}' cannot be compared; {suggest(metric, [*METRICS, 'accuracy'])}")
+        metrics = comparisons.named(metrics, also=["accuracy"])
         if across not in self.whole.points:
             raise BadInput(f"there is no column '{across}' to compare across; {suggest(across, self.whole.points)}")
         chosen = self.summaries if points is None else self._of(points)
@@ -171,6 +180,26 @@ class Runs:
         for group in comparisons.grouped(self._of(points), comparisons.rivals):
             ranks |= self.judge.rank(group, metric)
         return points["id"].map(ranks).astype("Int64")
+
+    def best(self, points: pd.DataFrame, metric: str) -> pd.DataFrame:
+        """At each family and setting, the best point and those tied with it, as rows of `points`.
+
+        `place` is best or tied. `expected` is the mean of them all, since the best of many was also the luckiest.
+        """
+        (metric,), rows = comparisons.named(metric), []
+        for number, group in enumerate(comparisons.grouped(self._of(points), comparisons.rivals)):
+            tied = self.judge.tied_with_best(group, metric)
+            for point in tied:
+                expected = geometric_mean(getattr(each, metric) for each in tied)
+                rows.append((point.id, number, "best" if point is tied[0] else "tied", len(group), expected))
+        found = pd.DataFrame(rows, columns=["id", "group", "place", "rivals", "expected"]).astype({"id": str})
+        return found.merge(points.drop(columns=found.columns[1:], errors="ignore"), on="id")
+
+    def history(self, metrics: str | Sequence[str] = METRICS) -> pd.DataFrame:
+        """A row for each point, run and metric, where several runs measured it: its level, noise band and changes."""
+        rows = history.rows(self.summaries, comparisons.named(metrics), self.settings.margin)
+        found = pd.DataFrame(rows, columns=history.COLUMNS).astype({"id": str, "change": float})
+        return found.merge(self.whole.points.drop(columns=history.COLUMNS[1:], errors="ignore"), on="id")
 
     def within(
         self, points: pd.DataFrame, time: str, limit_s: float | None, percentile: int | None = None

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bench_core import metrics
-from bench_core.analysis import statistics
+from bench_core.analysis import statistics, units
 from bench_core.analysis.evidence import Evidence
 
 Figures = dict[str, Any]
@@ -22,10 +22,10 @@ def ratio(above: float | None, below: float | None) -> float | None:
     return above / below if above is not None and below else None
 
 
-def interval(name: str, value: float | None, half_width: float | None) -> Figures:
-    if value is None or half_width is None:
+def interval(name: str, value: float | None, factor: float | None) -> Figures:
+    if value is None or factor is None:
         return {f"{name}_low": None, f"{name}_high": None}
-    return {f"{name}_low": value - half_width, f"{name}_high": value + half_width}
+    return {f"{name}_low": value / factor, f"{name}_high": value * factor}
 
 
 def times(item: Evidence) -> Figures:
@@ -126,7 +126,7 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
     """Throughput on the basis that fits the load, and each repeat's value of every compared figure."""
     basis, unit = _basis(item), "block" if item.recipe.over_time else "repeat"
     rows = item.whole[["repeat", "block", "sent_s", "end_s"]].assign(tokens=item.ok.output_tokens)
-    tokens, seconds = [], []
+    tokens, seconds, numbers = [], [], []
     for number, part in rows.groupby(unit):
         if basis == "steady":
             begin, end = item.steady_windows[number]
@@ -137,35 +137,41 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
         if duration > 0:
             tokens.append(float(amount))
             seconds.append(float(duration))
+            numbers.append(number)
+    rates = pd.Series(np.divide(tokens, seconds), numbers, float, "throughput_tok_s")
     has_tokens = len(item.ok) > 0
     rate = ratio(sum(tokens), sum(seconds)) if has_tokens else None
-    result = {
+    result: Figures = {
         "throughput_tok_s": rate,
         "throughput_basis": basis,
         "active_throughput_tok_s": ratio(rows.tokens.sum(), metrics.union_s(rows.sent_s, rows.end_s))
         if has_tokens
         else None,
         "repeats": int(rows.repeat.nunique()),
-        "interval_over": "rounds within one server start" if basis == "active" else "repeats",
+        "alpha": item.alpha,
     }
-    result |= interval("throughput_tok_s", rate, statistics.jackknife_half_width(tokens, seconds))
-    medians = (
-        item.ok.loc[item.ok.block.isin(rows.block), [unit, *MEDIANS.values()]]
-        .groupby(unit)[list(MEDIANS.values())]
-        .median()
-    )
-    values = {name: medians[column].dropna().tolist() for name, column in MEDIANS.items()}
-    values["throughput_tok_s"] = [amount / duration for amount, duration in zip(tokens, seconds, strict=True)]
-    return result | intervals_from(values, figures)
+    each = item.ok.loc[item.ok.block.isin(rows.block), [unit, *MEDIANS.values()]].groupby(unit).median()
+    each = each.set_axis(list(MEDIANS), axis="columns").join(rates, how="outer")
+    values = {name: each[name].dropna().tolist() for name in each}
+    factors = {"throughput_tok_s": statistics.jackknife_factor(tokens, seconds, item.alpha)}
+    what = "rounds" if basis == "active" else "repeats"
+    result |= {"repeat_values": values, "interval_over": what}
+    if item.target.engine and len(rows):
+        start = rows.groupby(unit).block.first().map(item.start_of_block)
+        by_start = np.exp(np.log(each.where(each > 0)).groupby(start).mean())
+        result |= {"starts": len(by_start), "start_values": {name: by_start[name].dropna().tolist() for name in each}}
+        result["interval_over"] = f"{what} within {'one server start' if len(by_start) == 1 else 'two server starts'}"
+        if len(by_start) >= units.ENOUGH_UNITS:
+            values, factors, result["interval_over"] = result["start_values"], {}, "server starts"
+    factors = {name: statistics.t_factor(values[name], item.alpha) for name in values} | factors
+    return result | intervals_from(factors, figures | result)
 
 
-def intervals_from(values: dict[str, list[float]], figures: Figures) -> Figures:
-    result: Figures = {"repeat_values": values}
-    for name in MEDIANS:
-        result |= interval(name, figures[name], statistics.t_half_width(values[name]))
-    return result | interval(
-        "decode_tok_s", figures["decode_tok_s"], statistics.t_half_width([1 / v for v in values["tpot_p50_s"]])
-    )
+def intervals_from(factors: dict[str, float | None], figures: Figures) -> Figures:
+    result = interval("decode_tok_s", figures["decode_tok_s"], factors["tpot_p50_s"])
+    for name, factor in factors.items():
+        result |= interval(name, figures[name], factor)
+    return result
 
 
 def load(item: Evidence) -> Figures:

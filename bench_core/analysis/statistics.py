@@ -1,7 +1,7 @@
 """Intervals and tests. The repeat is the independent unit, not the request."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,52 +12,53 @@ Z = float(special.ndtri(1 - ALPHA / 2))
 MIN_WINDOWS = 8
 
 
-def _t(freedom: float) -> float:
-    return float(special.stdtrit(freedom, 1 - ALPHA / 2))
+def _t(freedom: float, alpha: float = ALPHA) -> float:
+    return float(special.stdtrit(min(freedom, 1e9), 1 - alpha / 2))
 
 
-def t_half_width(values: Sequence[float]) -> float | None:
-    return _t(len(values) - 1) * float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else None
+def t_factor(values: Sequence[float], alpha: float = ALPHA) -> float | None:
+    """An interval on logs runs from a figure ÷ this factor to the figure × it, and so never reaches zero."""
+    if len(values) < 2 or max(values) <= 0:
+        return None
+    logs = np.log(values) if min(values) > 0 else np.array(values) / np.mean(values)  # a window may hold no token
+    return Variance.of(logs).over(len(values)).factor(alpha)
 
 
-def jackknife_half_width(amounts: Sequence[float], times: Sequence[float]) -> float | None:
+def jackknife_factor(amounts: Sequence[float], times: Sequence[float], alpha: float = ALPHA) -> float | None:
     """For total amount ÷ total time, leaving out one repeat at a time."""
     count = len(amounts)
-    if count < 2:
+    if count < 2 or sum(amounts) <= max(amounts):
         return None
-    without = (sum(amounts) - np.array(amounts)) / (sum(times) - np.array(times))
-    return _t(count - 1) * math.sqrt((count - 1) * float(np.var(without)))
+    without = np.log((sum(amounts) - np.array(amounts)) / (sum(times) - np.array(times)))
+    return Variance((count - 1) * float(np.var(without)), count - 1).factor(alpha)
 
 
-class Welch(NamedTuple):
-    """Welch's test on the logs of two sets of repeats."""
+class Variance(NamedTuple):
+    """Of a log figure, with its degrees of freedom."""
 
-    error: float
+    value: float
     freedom: float
-    spread: float  # the error that one repeat on each side would leave
 
     @classmethod
-    def of(cls, a: Sequence[float], b: Sequence[float]) -> "Welch | None":
-        if min(len(a), len(b)) < 2 or min(*a, *b) <= 0:
-            return None
-        counts = np.array([len(a), len(b)])
-        variances = np.array([np.var(np.log(a), ddof=1), np.var(np.log(b), ddof=1)]) + 1e-24
-        parts = variances / counts
-        freedom = parts.sum() ** 2 / (parts**2 / (counts - 1)).sum()
-        return cls(math.sqrt(parts.sum()), float(freedom), math.sqrt(variances.sum()))
+    def of(cls, logs: np.ndarray) -> "Variance":
+        return cls(float(np.var(logs, ddof=1)), len(logs) - 1)
 
-    def interval(self, ratio: float) -> tuple[float, float]:
-        factor = math.exp(_t(self.freedom) * self.error)
-        return ratio / factor, ratio * factor
+    @classmethod
+    def total(cls, parts: Iterable["Variance | None"]) -> "Variance":
+        """Of a sum or difference of independent figures, with Welch and Satterthwaite's degrees of freedom."""
+        known = [(part.value + 1e-24, part.freedom) for part in parts if part]
+        value, doubt = sum(value for value, _ in known), sum(value**2 / freedom for value, freedom in known)
+        return cls(value, value**2 / doubt if doubt else math.inf)
+
+    def over(self, count: float) -> "Variance":
+        """Of the mean of that many."""
+        return Variance(self.value / count, self.freedom)
+
+    def factor(self, alpha: float = ALPHA) -> float:
+        return math.exp(min(_t(self.freedom, alpha) * math.sqrt(self.value), 100))
 
     def p_value(self, ratio: float) -> float:
-        return 2 * float(special.stdtr(self.freedom, -abs(math.log(ratio)) / self.error))
-
-    def repeats_needed(self, ratio: float, margin: float, done: int) -> int | None:
-        """The repeats a side at which this ratio and this noise would give a verdict, a tie included."""
-        size = abs(math.log(ratio))
-        room = max(size, math.log1p(margin) - size)
-        return next((n for n in range(done + 1, 10_000) if _t(2 * n - 2) * self.spread / math.sqrt(n) < room), None)
+        return 2 * float(special.stdtr(min(self.freedom, 1e9), -abs(math.log(ratio)) / math.sqrt(self.value)))
 
 
 def verdict(low: float, high: float, margin: float, higher_is_better: bool) -> str:

@@ -27,6 +27,12 @@ def summarise(item: Evidence) -> Summary:
         "slo": msgspec.to_builtins(item.recipe.slo),
         "facts": facts.stated_and_seen(item),
         "setup": facts.setup(item),
+        "sent": facts.sent(item),
+        "sent_between_s": [item.measured.sent_s.min(), item.measured.sent_s.max()] if len(item.measured) else None,
+        "command": facts.command(item),
+        "spread_s": item.recipe.spread_s,
+        "precision_wanted": item.recipe.settle and item.recipe.settle.precision,
+        "stopped_because": item.enough and item.enough.reason,
         "round_trip_s": item.preflight.get("round_trip_s") if is_direct else None,
     }
     figures |= speed.counts(item) | speed.times(item) | speed.load(item)

@@ -52,6 +52,8 @@ _TREND = (
     "Trend: Theil–Sen slope of throughput over the time windows; it counts as drift only where the verdict says so."
 )
 _ROUND_TRIP = "Round trip: the quickest TCP connect, which may end at an edge server."
+# The figures that are compared, by the names that a user gives them. TPOT stands for decode speed, its inverse.
+COMPARED = {"ttft": "ttft_p50_s", "latency": "latency_p50_s", "decode": "tpot_p50_s", "throughput": "throughput_tok_s"}
 
 Real = float | None
 Whole = int | None
@@ -78,10 +80,13 @@ class Summary(Struct, kw_only=True):
     label: Annotated[str, Quantity("Target")] = ""
     run: str
     edition: str | None = None  # the run, where several have measured this target
+    cohort: str | None = None  # the run among whose targets it is compared, where several runs hold rivals
     date: str
+    sent_between_s: list[float] | None  # its first and last measured send
     part: str
     setting: str
     axes: dict[str, Any]
+    sent: str  # a digest of what was sent, equal for points of different runs that may be compared
     step_of: str | None
     load: str
     input_tokens: Annotated[Whole, Quantity("Input", "tokens")]
@@ -100,6 +105,8 @@ class Summary(Struct, kw_only=True):
     slo: dict[str, float] | None
     facts: dict[str, Any]
     setup: dict[str, Any]
+    command: str | None  # that started its server
+    spread_s: Real
 
     # Whether it may be quoted
     verdict: str = "valid"
@@ -172,6 +179,11 @@ class Summary(Struct, kw_only=True):
     repeats: int
     interval_over: str
     repeat_values: dict[str, list[float]]
+    starts: Annotated[Whole, Quantity("Server starts")] = None
+    start_values: dict[str, list[float]] = {}
+    alpha: float  # the risk that each interval takes
+    precision_wanted: Real
+    stopped_because: Annotated[str | None, Quantity("Stopped")]  # settled, max, budget or invalid
     ttft_p50_s_low: Real
     ttft_p50_s_high: Real
     latency_p50_s_low: Real

@@ -25,6 +25,7 @@ LIVE_FILES = LOCK, WORKER_LOCK, STOP, PROGRESS, RESERVE = ".lock", ".worker", ".
 class Plan(msgspec.Struct, kw_only=True):
     study: dict[str, Any]
     points: list[Point]
+    left_out: list[Point] = []  # of a run that redoes some points; they still size its servers
     overrides: list[str] = []
     notes: list[str] = []
     inputs: dict[str, str] = {}  # SHA-256 by "scenario.key"
@@ -43,6 +44,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     started_unix_s: float
     finished: str | None = None  # when measuring ended
     resumed: list[str] = []
+    redoes: str | None = None  # the run whose points these replace
     plan: Plan
     plan_sha256: str
     code: dict[str, str] = {}

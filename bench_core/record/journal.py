@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from bench_core.errors import BadInput
-from bench_core.record.schema import Block, Entry
+from bench_core.record.schema import Block, Entry, Start, Stopped
 
 LOG = "log.jsonl"
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -62,3 +62,18 @@ def digest(part: Path) -> str:
 def latest_blocks(entries: Iterable[Entry]) -> dict[tuple[str, int], Block]:
     """The last word on each block, by point id and block number."""
     return {(entry.point.id, entry.block): entry for entry in entries if isinstance(entry, Block)}
+
+
+def stops(entries: Iterable[Entry]) -> dict[str, Stopped]:
+    return {entry.point: entry for entry in entries if isinstance(entry, Stopped)}
+
+
+def starts_of_blocks(entries: Iterable[Entry]) -> dict[tuple[str, int], int]:
+    """For each block, a number that is the same for all that met one start of their target."""
+    latest, found = {}, {}
+    for number, entry in enumerate(entries):
+        if isinstance(entry, Start):
+            latest[entry.target] = number
+        elif isinstance(entry, Block):
+            found[entry.point.id, entry.block] = latest.get(entry.point.target, 0)
+    return found

@@ -8,7 +8,7 @@ from bench_core.study.recipe import GRADED_TASKS, Open, Recipe, typical
 
 FORMAT = 1
 METHOD = 1  # of measuring: runs of different methods are never compared
-ANALYSIS = 2  # of the figures and checks, which are recomputed from the rows
+ANALYSIS = 3  # of the figures and checks, which are recomputed from the rows
 # The client ended these requests, so they say nothing about the target: neither a success nor a failure.
 UNJUDGED = ("cancelled", "lost")
 
@@ -211,4 +211,12 @@ class End(Struct, kw_only=True, tag="end"):
     reason: str
 
 
-Entry = Block | Start | End
+class Stopped(Struct, kw_only=True, tag="stopped"):
+    """Why a point that is measured until settled got no more repeats."""
+
+    point: str
+    repeats: int
+    reason: str  # settled, max, budget or invalid
+
+
+Entry = Block | Start | End | Stopped

@@ -7,6 +7,7 @@ from bench_core.analysis.runs import Runs
 from bench_core.analysis.summary import Summary
 from bench_core.analysis.witnesses import ABSENT, AGREED, DISAGREED
 from bench_core.report import words
+from bench_core.report.columns import quantity
 from bench_core.report.output import Output
 from bench_core.report.table import Table, build
 
@@ -46,12 +47,26 @@ def main_table(runs: Runs) -> Table:
     figures = ["rate_rps", *times, "decode_tok_s", "throughput_tok_s", "accuracy", *counts, "verdict", "because"]
     if runs.findings.code[runs.findings.point.isin(points.id)].eq("stalls").any():
         figures.insert(figures.index("accuracy"), "longest_gap_s")
+    if points.stopped_because.notna().any():
+        figures[-2:-2] = ["repeats", "stopped_because"]
     rows = [row | {key: row[key] or None for key in counts[1:]} for row in points.to_dict("records")]
     model = points.model.iloc[0]
     is_unsaid = points.model.nunique(dropna=False) == 1 and words.known(model) and model != points.label.iloc[0]
     note = f"Model: {model}. {words.fixed(points)}" if is_unsaid else words.fixed(points)
     columns = words.keys(points, "concurrency") | dict.fromkeys(figures)
     return build("results", "Speed of each point", rows, columns, note, [runs.by_id[name] for name in points.id])
+
+
+def comparison_table(runs: Runs) -> Table | None:
+    """For the terminal, which has no room for the report's wide one."""
+    compared = runs.compare(runs.points[runs.points.speed_test])
+    if compared.empty:
+        return None
+    compared = compared.assign(result=words.results(compared), metric=compared.metric.map(lambda m: quantity(m).label))
+    columns = words.keys(compared, "concurrency") | {"base": "Against", "metric": None, "result": "Ratio and verdict"}
+    also = ", ".join(compared.confounders.explode().dropna().unique())
+    notes = ["Target ÷ baseline, with its 95% interval.", words.allowance(compared), also and f"Also differs: {also}."]
+    return build("comparison", "Comparisons", compared.to_dict("records"), columns, " ".join(filter(None, notes)))
 
 
 def results(runs: Runs, output: Output) -> None:

@@ -34,7 +34,8 @@ class Sections:
         return [self._read[path] for path in paths]
 
     def _of_report(self) -> list[Notebook]:
-        return self._notebooks(trusted.report_notebook(self._runs.sources[0].study), "report")
+        report = self._notebooks(trusted.report_notebook(self._runs.sources[0].study), "report")
+        return [*report, *self._notebooks(trusted.history_notebook(), "history")]
 
     def _of_parts(self) -> Iterator[tuple[Run, str, str, list[Notebook]]]:
         for run in self._runs.sources:

@@ -16,12 +16,14 @@ Row = Mapping[str, Any]
 # For each key: None, a label, or (label, unit, digits) with any of them None or left off.
 Columns = Mapping[str, Any]
 BLANK = "–"
+_LOPSIDED = 1.25  # one arm of an interval is this many times as long as the other
 
 
 class Cell(NamedTuple):
     text: str
     number: float | None = None  # as rounded in the text
     half_width: float | None = None
+    ends: tuple[float, float] | None = None  # of an interval that is too lopsided for ±
 
 
 @dataclass
@@ -59,11 +61,14 @@ def _column(key: str, spec: Any, rows: Sequence[Row]) -> tuple[str, list[Cell]]:
             continue
         shown, ends = value * factor, [row.get(f"{key}_{end}", None) for end in ("low", "high")]
         text, half = f"{shown:,g}" if is_stated else f"{shown:,.{digits}f}", None
+        span = None
         if all(map(_is_number, ends)) and key != "accuracy":
             half = (ends[1] - ends[0]) / 2 * factor
             half = round(half, digits) or (10.0**-digits if half else 0)  # "± 0" would claim too much
-            text += f" ± {half:,.{digits}f}"
-        cells.append(Cell(text, shown if is_stated else round(shown, digits), half))
+            if ends[1] - value > _LOPSIDED * (value - ends[0]) > 0:
+                span = round(ends[0] * factor, digits), round(ends[1] * factor, digits)
+            text += f" ({span[0]:,.{digits}f}–{span[1]:,.{digits}f})" if span else f" ± {half:,.{digits}f}"
+        cells.append(Cell(text, shown if is_stated else round(shown, digits), half, span))
     return header, cells
 
 

@@ -127,12 +127,27 @@ def results(compared: pd.DataFrame) -> pd.Series:
     return pd.Series([_result(row) for row in compared.itertuples()], index=compared.index, dtype=object)
 
 
+def allowance(compared: pd.DataFrame) -> str:
+    """Says where an interval was widened for starts or runs that were not sampled, and what to do about it."""
+    widened = compared.dropna(subset="variation_added")
+    if widened.empty:
+        return ""
+    sizes = dict.fromkeys(f"{size:.0%}" for size in (widened.variation_added.min(), widened.variation_added.max()))
+    advice = " or ".join(widened.advice.dropna().unique())
+    return (
+        "Where the sides were not interleaved over at least three server starts, or repeats of an endpoint, the "
+        f"interval allows each a variation of {' to '.join(sizes)} (`report.start_variation`)."
+    ) + (f" For a sharper verdict, {advice}." if advice else "")
+
+
 def _result(row: Any) -> str:
     verdict = row.verdict.replace("_", " ")
     if row.metric == "accuracy":
         return f"{row.difference * 100:+.1f} points ({row.low * 100:+.1f} to {row.high * 100:+.1f}) {verdict}"
     interval = f" ({row.low:.2f}–{row.high:.2f})" if known(row.low) else ""
-    if known(row.repeats_needed):
+    if known(row.variation_added) and not known(row.repeats_needed) and known(row.advice):
+        verdict += {"start": ", needs restarts", "run": ", needs more runs"}.get(row.unit, ", not interleaved")
+    elif known(row.repeats_needed):
         verdict += f", needs {row.repeats_needed:.0f} repeats"
     elif known(row.reason):
         verdict += f", {row.reason}"

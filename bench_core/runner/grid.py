@@ -15,8 +15,9 @@ from bench_core.errors import BadInput
 from bench_core.record.schema import Point
 from bench_core.study import cell_code
 from bench_core.study.loader import Loaded
+from bench_core.study.parameters import Spread
 from bench_core.study.recipe import MAX_ARRIVALS, AnyLoad, Closed, Open, Recipe, Rounds
-from bench_core.study.scenarios import Scenario, Spread, Written
+from bench_core.study.scenarios import Scenario, Written
 from bench_core.workload import grading
 from bench_core.workload.prompts import Materials
 
@@ -55,7 +56,7 @@ def points(family: str, scenario: Scenario, target: str, materials: Materials, r
     for combination in product(*axes.values()):
         levels = json.loads(json.dumps(dict(zip(axes, combination, strict=True))))
         setting = "-".join(filter(None, (_in_id(axis, level) for axis, level in levels.items())))
-        recipe = _counted(_checked(scenario.recipe_at(levels), scenario), materials)
+        recipe = _in_blocks(_counted(_checked(scenario.recipe_at(levels), scenario), materials))
         point = Point.of(
             recipe,
             id=f"{family}/{scenario.name}/{target}/{setting}",
@@ -129,6 +130,14 @@ def _checked_load(load: Any, recipe: Recipe, scenario: Scenario) -> AnyLoad:
     if load.shared_tokens and not (load.warmup and recipe.cache == "shared"):
         raise ValueError('shared_tokens needs a warm-up, and cache="shared" in the recipe')
     return load
+
+
+def _in_blocks(recipe: Recipe) -> Recipe:
+    """A server is restarted, and a pause is made, between blocks. So each round must then be one."""
+    main = recipe.main
+    if isinstance(main, Rounds) and main.rounds and (recipe.restarts or recipe.spread_s):
+        return structs.replace(recipe.with_main(rounds=1), repeats=recipe.repeats * main.rounds)
+    return recipe
 
 
 def _counted(recipe: Recipe, materials: Materials) -> Recipe:

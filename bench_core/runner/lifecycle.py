@@ -58,6 +58,7 @@ def is_lacking(run: Path, manifest: Manifest, part: tuple[str, str], skipped_too
     entries = journal.read_log(run / folder.part_name(*part))
     blocks = journal.latest_blocks(entries)
     excused = {block.point.id for block in blocks.values() if block.status == "failing"}
+    excused |= journal.stops(entries).keys()
     for start in () if skipped_too else {entry.target: entry for entry in entries if isinstance(entry, Start)}.values():
         excused |= {start.target} if start.skipped and not start.away else start.points_skipped.keys()
     points = (p for p in manifest.plan.points if (p.family, p.scenario) == part and not {p.id, p.target} & excused)

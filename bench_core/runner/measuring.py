@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from bench_core.record.folder import Manifest
 from bench_core.record.schema import End, Start
 from bench_core.runner.plan import Draft
 from bench_core.study.loader import Loaded
-from bench_core.worker.job import Job
+from bench_core.worker.job import LOOK, Job
 from bench_core.worker.spend import Spend, billed
 
 POLL_S = 0.2
@@ -45,7 +46,7 @@ def _spent(run: Path, plan: Draft) -> Spend:
 
 
 def _job(run: Path, manifest: Manifest, family: str, scenario: str) -> Job:
-    plan = Draft(Loaded(folder.pinned_study(manifest, run)), manifest.plan.points)
+    plan = Draft(Loaded(folder.pinned_study(manifest, run)), manifest.plan.points, left_out=manifest.plan.left_out)
     points = [point for point in plan.points if (point.family, point.scenario) == (family, scenario)]
     job = Job(
         part=str(run / folder.part_name(family, scenario)),
@@ -87,7 +88,7 @@ def measure_part(
         worker = subprocess.Popen(
             own_python("worker"),
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             stderr=errors,
             start_new_session=True,
         )
@@ -96,6 +97,7 @@ def measure_part(
             with contextlib.suppress(KeyboardInterrupt, BrokenPipeError, subprocess.TimeoutExpired):
                 worker.stdin.write(msgspec.json.encode(job) + b"\n")
                 worker.stdin.flush()
+                threading.Thread(target=_answer_looks, args=(worker, run, part.name), daemon=True).start()
                 while not (run / folder.STOP).exists() and not _has_ended(worker):
                     tick()
         finally:
@@ -115,6 +117,21 @@ def measure_part(
             )
     with contextlib.suppress(OSError):  # on a full disk the journals stay, and read just as well
         store.seal(part)
+
+
+def _answer_looks(worker: subprocess.Popen[bytes], run: Path, part: str) -> None:
+    """The worker waits between two repeats while its rows are analysed here, just as the report will."""
+    assert worker.stdin and worker.stdout
+    with worker.stdout, contextlib.suppress(BrokenPipeError), worker.stdin:
+        for _ in (line for line in worker.stdout if line.endswith(LOOK)):
+            from bench_core.analysis.loading import read_run
+            from bench_core.analysis.runs import Runs
+
+            source = read_run(run, [part])
+            reasons = Runs([source], source.study.report).reasons_to_stop()
+            if not worker.stdin.closed:
+                worker.stdin.write(msgspec.json.encode(reasons) + b"\n")
+                worker.stdin.flush()
 
 
 def _has_ended(worker: subprocess.Popen[bytes]) -> bool:

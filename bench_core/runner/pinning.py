@@ -113,6 +113,7 @@ def pin(
     pinned = Plan(
         study=plan.study.pinned(run),
         points=plan.points,
+        left_out=plan.left_out,
         overrides=plan.loaded.overrides,
         notes=plan.notes,
         inputs=inputs,
@@ -124,6 +125,7 @@ def pin(
         status="running",
         id=run_id,
         analysis=ANALYSIS,
+        redoes=earlier.id if earlier and plan.is_redo else None,
         own_notebooks=not with_notebooks or has_own_notebooks(plan.study),
         started=folder.timestamp(now),
         started_unix_s=now,
@@ -156,13 +158,22 @@ def reopen(run: Path) -> tuple[Draft, Manifest]:
         )
     study = folder.pinned_study(manifest, run)
     points = [upgrade.planned(point, study) for point in manifest.plan.points]
-    plan = Draft(Loaded(study, list(manifest.plan.overrides)), points, manifest.plan.notes)
+    plan = Draft(Loaded(study, list(manifest.plan.overrides)), points, manifest.plan.notes, manifest.plan.left_out)
     for family, target in plan.used():
         pinned = manifest.plan.models.get(f"{family}/{target.name}", {})
         target.revision = pinned.get("revision", target.revision)
         if target.tokenizer:
             target.tokenizer.revision = pinned.get("tokenizer", {}).get("revision", target.tokenizer.revision)
     return plan, manifest
+
+
+def narrow_to_redo(plan: Draft, run: Path, which: str) -> None:
+    """Keeps only the points that were invalid, or are unsettled, in that run."""
+    from bench_core.analysis.runs import load_runs
+
+    ids = {point.step_of or point.id for point in load_runs(run.absolute()).to_redo(which)}
+    plan.left_out = [*plan.left_out, *(point for point in plan.points if point.id not in ids)]
+    plan.points, plan.is_redo = [point for point in plan.points if point.id in ids], True
 
 
 def require_resumable(plan: Draft, manifest: Manifest, run: Path) -> None:

@@ -32,6 +32,8 @@ class Draft:
     loaded: Loaded
     points: list[Point] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    left_out: list[Point] = field(default_factory=list)  # not to be measured, but servers are sized for them too
+    is_redo: bool = False
     stand_ins: set[str] = field(default_factory=set)  # `local` targets that got the in-process engine
     _materials: dict[str, Materials] = field(default_factory=dict)
 
@@ -50,10 +52,8 @@ class Draft:
         ]
 
     def needs(self, family: str, scenario: str, target: str) -> Needs:
-        points = [
-            point for point in self.points if (point.family, point.scenario, point.target) == (family, scenario, target)
-        ]
-        recipes = [point.recipe for point in points]
+        points = (*self.points, *self.left_out)
+        recipes = [p.recipe for p in points if (p.family, p.scenario, p.target) == (family, scenario, target)]
         return Needs(
             streams=max(_at_once(recipe) for recipe in recipes),
             context=max(self.materials(scenario).context_needed(recipe, generous=True) for recipe in recipes),
@@ -120,6 +120,8 @@ def _idle_keys(plan: Draft) -> Iterator[str]:
         idle, fields = scenario.idle_keys(), type(scenario).model_fields
         if not any(target.engine for _, paired, target in plan.study.pairings() if paired is scenario):
             idle["restart"] = "only a server that the study starts can be restarted"
+        if all(point.recipe.repeats == 1 for point in plan.points if point.scenario == scenario.name):
+            idle |= dict.fromkeys(("restart", "spread"), "there is only one repeat")
         ours = trusted.shipped(scenario.notebook)
         usual = notebook_file.read(ours).parameters if ours else {}  # a notebook hands over all its parameters
         for key in (key for key in idle if key in fields and key in scenario.model_fields_set):

@@ -1,8 +1,13 @@
 """A plan in words: what would be sent, what it would cost, and what would be started."""
 
+import math
 import shlex
+from collections import defaultdict
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import structs
 
 from bench_core import metrics
 from bench_core.engines import launch, ollama
@@ -15,6 +20,23 @@ from bench_core.study.recipe import typical
 from bench_core.study.targets import Target
 
 _ASSUMED_TOK_S = 50
+
+
+class _Totals(NamedTuple):
+    requests: int
+    tokens_in: int
+    tokens_out: int
+    cost: float
+    starts: int
+
+
+def _least(point: Point) -> Point:
+    """As it would be measured if it settled at once."""
+    return structs.replace(point, blocks=point.recipe.fewest_repeats) if point.recipe.settle else point
+
+
+def _between(least: object, most: object, form: str = ",") -> str:
+    return " to ".join(dict.fromkeys(format(amount, form) for amount in (least, most)))
 
 
 def _amounts(plan: Draft, point: Point) -> tuple[int, int, int]:
@@ -34,17 +56,19 @@ def _amounts(plan: Draft, point: Point) -> tuple[int, int, int]:
     return requests * point.blocks, round(tokens_in * point.blocks), tokens_out * point.blocks
 
 
-def _starts(plan: Draft) -> dict[tuple[str, str, str], int]:
+def _starts(plan: Draft, points: list[Point]) -> dict[tuple[str, str, str], int]:
     starts: dict[tuple[str, str, str], int] = {}
-    for point in plan.points:
+    for point in points:
         if plan.study.target(point.family, point.target).engine:
-            starts[point.family, point.scenario, point.target] = point.blocks if point.recipe.restarts else 1
+            starts[point.family, point.scenario, point.target] = (
+                point.blocks if point.recipe.restarts or point.recipe.spread_s else 1
+            )
     return starts
 
 
 def commands(plan: Draft) -> list[str]:
     lines = []
-    for family, scenario, name in _starts(plan):
+    for family, scenario, name in _starts(plan, plan.points):
         target = plan.study.target(family, name)
         if target.engine != launch.IN_PROCESS:
             words = launch.command_line(target, plan.needs(family, scenario, name), _model(target), "{port}", None)
@@ -65,6 +89,7 @@ def _model(target: Target) -> str:
 def listing(study: Study, points: list[Point]) -> str:
     lines, width = [f"Study {study.name}: {len(points)} point(s)"], max(len(point.id) for point in points)
     for point in points:
+        blocks = _between(_least(point).blocks, point.blocks)
         duration = f"{point.recipe.main.duration_s or 0:,g} s"
         amount = (
             f"{point.requests:,} requests"
@@ -73,24 +98,35 @@ def listing(study: Study, points: list[Point]) -> str:
             if point.recipe.search
             else duration
         )
-        lines.append(f"  {point.id:<{width}}  {point.blocks} × ({point.warmup:,} warm-up + {amount})")
+        lines.append(f"  {point.id:<{width}}  {blocks} × ({point.warmup:,} warm-up + {amount})")
     return "\n".join(lines)
 
 
-def _duration(plan: Draft) -> str:
+def _duration(plan: Draft, points: list[Point]) -> timedelta:
     """The time that schedules take whatever the target does, and how long the rest takes at a stated speed."""
-    clocked = unclocked = 0.0
-    for point in plan.points:
+    working: dict[tuple[str, str], float] = defaultdict(float)
+    waiting: dict[tuple[str, str], float] = {}
+    for point in points:
         load, source = point.recipe.main, plan.materials(point.scenario).of(point.recipe, point.recipe.main)
         if source.trace:
-            clocked += source.trace[-1].time_s * (point.time_scale or 1) * point.blocks
+            seconds = source.trace[-1].time_s * (point.time_scale or 1) * point.blocks
         elif load.duration_s:
-            clocked += load.duration_s * point.recipe.repeats * (SEARCH_STEPS if point.recipe.search else 1)
+            seconds = load.duration_s * (point.recipe.repeats * SEARCH_STEPS if point.recipe.search else point.blocks)
         else:
-            unclocked += _amounts(plan, point)[2] / (point.concurrency or 1) / _ASSUMED_TOK_S
-    assumed = f", if a stream gets {_ASSUMED_TOK_S} tokens/s" if unclocked else ""
-    total = timedelta(seconds=round(clocked + unclocked))
-    return f"Duration: about {total}{assumed}; plus reading prompts and starting servers"
+            seconds = _amounts(plan, point)[2] / (point.concurrency or 1) / _ASSUMED_TOK_S
+        working[point.family, point.scenario] += seconds
+        waiting[point.family, point.scenario] = point.recipe.spacing_s * (point.blocks - 1)
+    return timedelta(seconds=round(sum(max(working[part], waiting[part]) for part in working)))
+
+
+def _totals(plan: Draft, points: list[Point]) -> _Totals:
+    amounts, cost = [_amounts(plan, point) for point in points], 0.0
+    for point, (_, tokens_in, tokens_out) in zip(points, amounts, strict=True):
+        target = plan.study.target(point.family, point.target)
+        if target.price and target.per_hour is None:
+            cost += metrics.cost(target, tokens_in, tokens_out, 0) or 0
+    requests, tokens_in, tokens_out = map(sum, zip(*amounts, strict=True))
+    return _Totals(requests, tokens_in, tokens_out, cost, sum(_starts(plan, points).values()))
 
 
 def _megabytes(requests: int, output_tokens: int) -> str:
@@ -99,33 +135,32 @@ def _megabytes(requests: int, output_tokens: int) -> str:
 
 
 def describe(plan: Draft, with_commands: bool = True) -> str:
-    study, sent, tokens, cost, unpriced = plan.study, 0, [0, 0], 0.0, set()
-    for point in plan.points:
-        target = study.target(point.family, point.target)
-        requests, tokens_in, tokens_out = _amounts(plan, point)
-        sent, tokens = sent + requests, [tokens[0] + tokens_in, tokens[1] + tokens_out]
-        if target.price and target.per_hour is None:
-            cost += metrics.cost(target, tokens_in, tokens_out, 0) or 0
-        elif target.price or target.api_key_env:
-            unpriced.add(target.name)
+    study, fewest = plan.study, list(map(_least, plan.points))
+    least, most = _totals(plan, fewest), _totals(plan, plan.points)
+    unpriced = {t.name for _, t in plan.used() if t.per_hour is not None or (t.api_key_env and not t.price)}
     open_ended = sum(point.requests is None for point in plan.points)
     more = f", and what {open_ended} open-ended point(s) add" if open_ended else ""
+    known = f"about {_between(least.cost, most.cost, ',.2f')}" if most.cost else ""
     unknown = f"not known for {len(unpriced)} target(s) with an hourly price or none" if unpriced else ""
+    is_clocked = all(point.recipe.main.duration_s or point.recipe.main.text == "trace" for point in plan.points)
+    assumed = "" if is_clocked else f", if a stream gets {_ASSUMED_TOK_S} tokens/s"
+    duration = _between(_duration(plan, fewest), _duration(plan, plan.points), "")
     lines = [
         listing(study, plan.points),
-        f"Requests: {sent:,}{more}; plus a few probes for each target",
-        f"Tokens: about {tokens[0]:,} in and at most {tokens[1]:,} out",
-        f"Cost: {'; '.join(filter(None, [f'about {cost:,.2f}' if cost else '', unknown])) or 'none'}",
-        _duration(plan),
-        f"Disk: about {_megabytes(sent, tokens[1])} MB{more}",
-        f"Server starts: {sum(_starts(plan).values())}",
+        f"Requests: {_between(least.requests, most.requests)}{more}; plus a few probes for each target",
+        f"Tokens: about {_between(least.tokens_in, most.tokens_in)} in and at most "
+        f"{_between(least.tokens_out, most.tokens_out)} out",
+        f"Cost: {'; '.join(filter(None, [known, unknown])) or 'none'}",
+        f"Duration: about {duration}{assumed}; plus reading prompts and starting servers",
+        f"Disk: about {_megabytes(most.requests, most.tokens_out)} MB{more}",
+        f"Server starts: {_between(least.starts, most.starts)}",
     ]
     if budget := study.budget:
         lines.append(
             "Budget: "
             f"{', '.join(f'{key} {value:,.12g}' for key, value in budget.model_dump(exclude_none=True).items())}"
         )
-        if cost > (budget.cost or cost) or sum(tokens) > (budget.tokens or sum(tokens)):
+        if most.cost > (budget.cost or math.inf) or most.tokens_in + most.tokens_out > (budget.tokens or math.inf):
             lines.append("Note: the plan may exceed the budget, which would stop the run early.")
     if plan.loaded.overrides:
         lines.append(f"Overrides: {' '.join(plan.loaded.overrides)}")

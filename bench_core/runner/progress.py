@@ -34,10 +34,11 @@ def _work(point: Point) -> float:
 
 def read(run: Path, points: list[Point]) -> Progress:
     blocks: dict[tuple[str, int], Block] = {}
-    skipped = set()
+    skipped, stopped = set(), set[str]()
     for family, scenario in dict.fromkeys((point.family, point.scenario) for point in points):
         entries = journal.read_log(run / folder.part_name(family, scenario))
         blocks |= journal.latest_blocks(entries)
+        stopped |= journal.stops(entries).keys()
         skipped |= {(family, scenario, entry.target) for entry in entries if isinstance(entry, Start) and entry.skipped}
     now = {"point": "", "block": -1, "share": 0.0, "elapsed_s": 0.0}
     with suppress(OSError, ValueError):
@@ -51,13 +52,17 @@ def read(run: Path, points: list[Point]) -> Progress:
         for key in (point.id, point.target, "") if point.requests and point.load != "open" else ():
             pace[key].append(seconds / _work(point))
     left: float = 0.0
-    for point in (p for p in points if (p.family, p.scenario, p.target) not in skipped):
+    waits: dict[tuple[str, str], float] = defaultdict(float)  # for repeats that are spread out, by part
+    for point in (p for p in points if (p.family, p.scenario, p.target) not in skipped and p.id not in stopped):
         paces = pace[point.id] or pace[point.target] or pace[""] or [math.nan]
         each = point.recipe.main.duration_s or _work(point) * sum(paces) / len(paces)
         if point.recipe.search:
             each *= max(SEARCH_STEPS - sum(blocks[key].point.step_of == point.id for key in spent), 1)
-        left += sum(each for block in range(point.blocks) if (point.id, block) not in spent)
-    left, done = max(left - elapsed, 0), sum(spent.values()) + elapsed
+        lacking = [block for block in range(point.blocks) if (point.id, block) not in spent]
+        left += each * len(lacking)
+        part = point.family, point.scenario
+        waits[part] = max(waits[part], point.recipe.spacing_s * sum(block > 0 for block in lacking))
+    left, done = max(left - elapsed, sum(waits.values())), sum(spent.values()) + elapsed
     if math.isnan(left):
         return Progress(0, None, str(now["point"]) or "starting")
     return Progress(done / ((done + left) or 1), left, str(now["point"]) or "starting")

@@ -98,13 +98,15 @@ def _summarize(paths: list[Path], out: Path, settings: dict[str, Any]) -> tuple[
     import pyarrow
 
     from bench_core.analysis.runs import load_runs
-    from bench_core.report.results import main_table
+    from bench_core.report.results import comparison_table, main_table
 
     runs = load_runs(*paths, **settings)
     out.mkdir(parents=True, exist_ok=True)
     folder.write_json(out / folder.SUMMARY, runs.summary)
     title, verdicts = runs.sources[0].study.name, {point.verdict for point in runs.summaries}
     terminal.show_results(main_table(runs), _findings(runs.summaries))
+    if compared := comparison_table(runs):
+        terminal.show_results(compared, [])
     del runs  # the report's kernel reads the rows again, and a long run's rows are large
     gc.collect()
     pyarrow.default_memory_pool().release_unused()

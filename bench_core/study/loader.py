@@ -162,7 +162,7 @@ def _family(document: Document, index: int, entry: Any, places: dict[tuple[str, 
     defaults = entry.get("defaults", {})
     if not isinstance(defaults, dict):
         raise document.refuse((*at, "defaults"), "defaults: should be a mapping of target keys.")
-    targets, lines = [], []
+    targets, lines, axes = [], [], dict[str, Any]()
     for n, written in enumerate(entry["targets"]):
         where = (*at, "targets", n)
         if not isinstance(written, dict):
@@ -174,8 +174,11 @@ def _family(document: Document, index: int, entry: Any, places: dict[tuple[str, 
         except ValueError as error:
             raise document.refuse((*where, "matrix"), f"{error}.") from None
         targets += [validate(Target, target, document, where) for target in expanded]
+        axes |= _merged(defaults, written).get("matrix") or {}
         lines += [document.place(where)] * len(expanded)
     data = {key: value for key, value in entry.items() if key != "defaults"} | {"targets": targets}
+    if axes and "varies" not in data:
+        data["varies"] = list(dict.fromkeys(["model", *axes] if len({t.model for t in targets}) > 1 else axes))
     family = validate(Family, data, document, at)
     places |= {(family.name, target.name): line for target, line in zip(targets, lines, strict=True)}
     return family

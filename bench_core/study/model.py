@@ -51,6 +51,7 @@ class Thresholds(Strict):
     stall_factor: Positive = 10.0
     stalled_share: Share = 0.01
     outage: Duration = 60.0
+    wide_interval: Annotated[float, Field(gt=1)] = 2.0
 
 
 class UseCase(Strict):
@@ -66,6 +67,8 @@ class ReportSettings(Strict):
 
     baseline: Name | None = None
     margin: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    start_variation: Share | None = None
+    objective: Literal["throughput", "decode", "ttft", "latency"] | None = None
     latency_limit: Duration | None = None
     percentile: Literal[50, 95, 99] = 50
     use_cases: list[UseCase] = []

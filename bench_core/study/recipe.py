@@ -1,5 +1,6 @@
 """What is sent at one point, and how. Below the planner, this is all that is known of a scenario."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
@@ -119,6 +120,25 @@ class Search(Struct, frozen=True, kw_only=True):
     tolerance: float
 
 
+class Settle(Struct, frozen=True, kw_only=True):
+    """Repeats go on from `fewest` until the point has settled. The recipe's `repeats` is then the most."""
+
+    fewest: int
+    precision: float
+
+    def looks(self, most: int) -> list[int]:
+        """The numbers of repeats at which it may stop. Each look spends some of the risk, so they are few."""
+        looks = [self.fewest]
+        while (following := math.ceil(1.5 * looks[-1])) <= most / 1.25:
+            looks.append(following)
+        return looks if looks[-1] == most else [*looks, most]
+
+    def share_of_risk(self, most: int, repeats: int) -> float:
+        """The first look gets 40%, so that a quiet target can stop there, and the others share the rest."""
+        later = len(self.looks(most)) - 1
+        return 1.0 if not later else 0.4 if repeats <= self.fewest else 0.6 / later
+
+
 class Recipe(Struct, frozen=True, omit_defaults=True):
     """Labelled loads that run at once. A point's figures are those of the first; the rows hold them all."""
 
@@ -145,6 +165,8 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     client: str = "fast"
     stream: bool = True
     restarts: bool = False
+    settle: Settle | None = None
+    spread_s: float | None = None
     workers: int = 1
     cluster: str | None = None
     store_text: bool = False
@@ -152,6 +174,15 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     @property
     def main(self) -> AnyLoad:
         return next(iter(self.loads.values()))
+
+    @property
+    def fewest_repeats(self) -> int:
+        return self.settle.fewest if self.settle else self.repeats
+
+    @property
+    def spacing_s(self) -> float:
+        """From the start of one repeat to that of the next, at the least."""
+        return (self.spread_s or 0) / self.fewest_repeats
 
     @property
     def is_prefixed(self) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import structs
-from pydantic import BeforeValidator, Discriminator, Field, PrivateAttr, Tag, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
 from bench_core.study import recipe as loads
 from bench_core.study.fields import (
@@ -21,50 +21,25 @@ from bench_core.study.fields import (
     refuse_keys,
     refuse_reserved,
 )
-from bench_core.study.recipe import GRADED_TASKS, MAX_ARRIVALS, Closed, Open, Recipe, Search, Slo
+from bench_core.study.parameters import (
+    HowOften,
+    Length,
+    Limits,
+    Rate,
+    Repeats,
+    Streams,
+    Tokens,
+    Until,
+    Warmup,
+    at_level,
+    repeated,
+    steps_from,
+)
+from bench_core.study.recipe import GRADED_TASKS, MAX_ARRIVALS, Closed, Open, Recipe, Search
 
-Streams = Annotated[int, Field(ge=1, le=20_000)]
-Tokens = Annotated[int, Field(ge=1, le=2_000_000)]
-Warmup = Annotated[int, Field(ge=0, le=1_000_000)]
-Repeats = Annotated[int, Field(ge=1, le=10_000)]
-Rate = Annotated[float, Field(gt=0, le=100_000)]
 # Set by the study, not in the notebook's parameters cell.
 STUDY_ONLY = ("notebook", "source", "families", "parameters", "written")
 MAIN = "main"  # the label of a load that runs alone
-
-
-class Spread(Strict):
-    """Lengths that vary: uniform from `min` to `max`, or log-normal with `mean` and `stddev`, cut at those."""
-
-    min: Tokens = 1
-    max: Tokens
-    mean: Tokens | None = None
-    stddev: Positive | None = None
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if (self.mean is None) != (self.stddev is None) or not self.min <= (self.mean or self.min) <= self.max:
-            raise problem("give min ≤ max, and optionally both a mean between them and a stddev")
-        return self
-
-
-Length = Annotated[
-    Annotated[Tokens, Tag("")] | Annotated[Spread, Tag(" ")],
-    Discriminator(lambda value: " " if isinstance(value, dict | Spread) else ""),
-]
-
-
-def _steps(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {int(key) if str(key).isdigit() else key: item for key, item in value.items()}
-    return {1: value}
-
-
-def _at_level(steps: dict[int, int] | None, concurrency: int, default: int) -> int:
-    """The value of a "from this concurrency up" setting. Below its first step, that step holds."""
-    if not steps:
-        return default
-    return steps[max((level for level in steps if level <= concurrency), default=min(steps))]
 
 
 class Scenario(Strict):
@@ -79,6 +54,7 @@ class Scenario(Strict):
     client: Literal["fast", "openai"] = "fast"
     stream: bool = True
     restart: Literal["never", "each_repeat"] = "never"
+    spread: Duration | None = None
     workers: Annotated[int, Field(ge=1, le=256)] = 1
     cluster: Name | None = None
     store_text: bool = False
@@ -113,6 +89,7 @@ class Scenario(Strict):
             client=self.client,
             stream=self.stream,
             restarts=self.restart == "each_repeat",
+            spread_s=self.spread,
             workers=self.workers,
             cluster=self.cluster,
             store_text=self.store_text,
@@ -154,28 +131,35 @@ class Rounds(Speed):
     concurrency: Grid[Streams] = [1, 4]
     rounds: Repeats = 5
     warmup: Warmup = 1
+    repeats: HowOften | None = None
+
+    def idle_keys(self) -> dict[str, str]:
+        return super().idle_keys() | ({"rounds": "`repeats` takes its place"} if self.repeats else {})
 
     def recipe(self, concurrency: int, **lengths: Any) -> Recipe:
-        return self._alone(loads.Rounds(concurrency, self.rounds, warmup=self.warmup * concurrency, **lengths))
+        load = loads.Rounds(
+            concurrency, 1 if self.repeats else self.rounds, warmup=self.warmup * concurrency, **lengths
+        )
+        return self._alone(load, **repeated(self.repeats or 1))
 
 
 class ClosedLoop(Strict):
-    warmup: Annotated[dict[Streams, Warmup], BeforeValidator(_steps)] | None = None
-    requests: Annotated[dict[Streams, Count], BeforeValidator(_steps)] | None = None
-    repeats: Repeats = 3
+    warmup: Annotated[dict[Streams, Warmup], BeforeValidator(steps_from)] | None = None
+    requests: Annotated[dict[Streams, Count], BeforeValidator(steps_from)] | None = None
+    repeats: HowOften = 3
 
     def _closed(self, streams: int, **prompts: Any) -> Closed:
-        warmup = _at_level(self.warmup, streams, max(2, streams))
+        warmup = at_level(self.warmup, streams, max(2, streams))
         if prompts.get("shared_tokens"):  # one request must put the opening into the cache
             warmup = max(warmup, 1)
-        return Closed(streams, _at_level(self.requests, streams, max(8, 4 * streams)), warmup=warmup, **prompts)
+        return Closed(streams, at_level(self.requests, streams, max(8, 4 * streams)), warmup=warmup, **prompts)
 
 
 class Concurrency(Speed, ClosedLoop):
     concurrency: Grid[Streams] = [1, 4]
 
     def recipe(self, concurrency: int, **lengths: Any) -> Recipe:
-        return self._alone(self._closed(concurrency, **lengths), repeats=self.repeats)
+        return self._alone(self._closed(concurrency, **lengths), **repeated(self.repeats))
 
 
 class Sustained(Speed):
@@ -190,31 +174,12 @@ class Sustained(Speed):
         return self._alone(load, over_time=True)
 
 
-class Limits(Strict):
-    ttft: Duration | None = None
-    tpot: Duration | None = None
-    latency: Duration | None = None
-    gap: Duration | None = None
-    attainment: Annotated[float, Field(gt=0, le=1)] = 0.95
-
-    @model_validator(mode="after")
-    def _some_limit(self) -> Self:
-        if not (self.ttft or self.tpot or self.latency or self.gap):
-            raise problem("give a limit on ttft, tpot, latency or gap")
-        return self
-
-    def slo(self) -> Slo:
-        return Slo(
-            ttft_s=self.ttft, tpot_s=self.tpot, latency_s=self.latency, gap_s=self.gap, attainment=self.attainment
-        )
-
-
 class Capacity(Speed):
     rate: Grid[Rate] | None = None
     slo: Limits | None = None
     duration: Duration = 30.0
     arrivals: Literal["poisson", "constant"] = "poisson"
-    repeats: Repeats = 1
+    repeats: HowOften = 1
     warmup: Warmup = 2
     start_rate: Rate = 1.0
     max_rate: Rate = 1000.0
@@ -229,6 +194,8 @@ class Capacity(Speed):
             raise problem("a trace brings its own times and lengths; remove `rate` and `prompts`", "trace")
         if not (self.trace or self.rate or self.slo):
             raise problem("give a `rate`, a `trace`, or an `slo` to search against")
+        if not (self.trace or self.rate) and (self.spread or isinstance(self.repeats, Until)):
+            raise problem("a search takes a fixed number of `repeats`, and no `spread`; or give a `rate`")
         if self.time_scale != [1] and not self.trace:
             raise problem("applies to a `trace` only", "time_scale")
         if self.start_rate > self.max_rate:
@@ -254,7 +221,7 @@ class Capacity(Speed):
 
     def recipe(self, rate_rps: float | None = None, time_scale: float | None = None, **lengths: Any) -> Recipe:
         load = Open(rate_rps, self.arrivals, max_in_flight=self.max_in_flight, warmup=self.warmup, **lengths)
-        options: dict[str, Any] = {"repeats": self.repeats, "slo": self.slo and self.slo.slo(), "overloads": True}
+        options: dict[str, Any] = repeated(self.repeats) | {"slo": self.slo and self.slo.slo(), "overloads": True}
         if self.trace:
             return self._alone(structs.replace(load, text="trace", time_scale=time_scale), cache="natural", **options)
         if not self.rate:
@@ -285,7 +252,7 @@ class PrefixCache(Scenario, ClosedLoop):
 
     def recipe(self, concurrency: int, **lengths: Any) -> Recipe:
         load = self._closed(concurrency, text="prompts" if self.prompts else "synthetic", **lengths)
-        return Recipe({MAIN: load}, self.repeats, cache="shared", warm_fields=self.cache_hints)
+        return Recipe({MAIN: load}, cache="shared", warm_fields=self.cache_hints, **repeated(self.repeats))
 
 
 class Reasoning(WithPrompts, ClosedLoop):
@@ -296,7 +263,7 @@ class Reasoning(WithPrompts, ClosedLoop):
 
     def recipe(self, concurrency: int, output_tokens: int) -> Recipe:
         load = self._closed(concurrency, text="prompts" if self.prompts else "puzzle", output_tokens=output_tokens)
-        return Recipe({MAIN: load}, self.repeats, cache=self.cache, length="free")
+        return Recipe({MAIN: load}, cache=self.cache, length="free", **repeated(self.repeats))
 
 
 class Quality(Scenario):

@@ -31,6 +31,10 @@ def scenario_notebook(study: Study, scenario: str) -> Path | None:
     return _here(study.scenario(scenario).source, study.scenario(scenario).notebook)
 
 
+def history_notebook() -> Path | None:
+    return _here(None, "history")
+
+
 def report_notebook(study: Study) -> Path:
     found = _here(study.report_notebook, "report")
     if found is None:

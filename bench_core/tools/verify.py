@@ -29,7 +29,9 @@ _MAX_ROWS_NAMED = 10
 _WORDING = ("message", "because", "setup", "analysis")  # other code may put these otherwise
 # What each version of the analysis corrected. In an older run, a difference there is a note.
 _REVISED = {
-    2: r"confounders(\[\d+\]?)?$|\.(energy_\w+|power_mean_w|tokens_per_joule|hours\b.*|requests_(unanswered|at_limit))$"
+    2: r"confounders(\[\d+\]?)?$|\.(energy_\w+|power_mean_w|tokens_per_joule|hours\b.*"
+    r"|requests_(unanswered|at_limit))$",
+    3: r"\.comparisons\b|_(low|high)$|\.(interval_over|latency_trend)$",
 }
 _MARKDOWN_RULE = r"(?m)^(?=.*\|)(?=.*-)[ |:-]+$"  # the line under a table's header
 

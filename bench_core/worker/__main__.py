@@ -14,11 +14,18 @@ from filelock import FileLock
 from bench_core.engines import event_loop
 from bench_core.errors import Explained
 from bench_core.record import folder
-from bench_core.worker.job import Job, Measurement
+from bench_core.worker.job import LOOK, Job, Measurement
 
 
 async def work(job: Job) -> None:
-    measurement, loop = Measurement(job), asyncio.get_running_loop()
+    loop, answers = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+
+    async def look() -> dict[str, str]:
+        with contextlib.suppress(OSError):  # then stdin closes too
+            os.write(1, LOOK)
+        return msgspec.json.decode(await answers.get(), type=dict[str, str])
+
+    measurement = Measurement(job, look)
     task = asyncio.create_task(measurement.run())
 
     def stop() -> None:
@@ -26,8 +33,9 @@ async def work(job: Job) -> None:
             task.cancel()
 
     def wait_for_stdin() -> None:
-        os.read(0, 1)
         with contextlib.suppress(RuntimeError):
+            for line in sys.stdin.buffer:
+                loop.call_soon_threadsafe(answers.put_nowait, line)
             loop.call_soon_threadsafe(stop)
 
     threading.Thread(target=wait_for_stdin, daemon=True).start()

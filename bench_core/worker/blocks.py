@@ -20,7 +20,7 @@ def stages(
     together = {}
     for label, load in recipe.loads.items():
         if isinstance(load, Rounds):  # the planner lets this shape run only alone
-            yield from ({label: stage} for stage in _rounds(load, measured_s))
+            yield from ({label: stage} for stage in _rounds(load, block, measured_s))
             return
         if isinstance(load, Open):
             *before, together[label] = _open(load, block, materials.of(recipe, load), seed)
@@ -30,11 +30,12 @@ def stages(
     yield together
 
 
-def _rounds(load: Rounds, measured_s: Callable[[], float]) -> Iterator[Stage]:
+def _rounds(load: Rounds, block: int, measured_s: Callable[[], float]) -> Iterator[Stage]:
     streams = load.streams
     for number in range(load.warmup // streams):
         yield Stage(repeat=-1 - number, streams=streams, warmup=_span(WARMUP_FROM + number * streams, streams))
-    for number in range(load.rounds or ENDLESS):
+    first = block * (load.rounds or 0)
+    for number in range(first, first + (load.rounds or ENDLESS)):
         if load.duration_s and measured_s() >= load.duration_s:
             return
         yield Stage(repeat=number, streams=streams, measured=_span(number * streams, streams))

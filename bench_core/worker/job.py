@@ -4,37 +4,36 @@ import asyncio
 import secrets
 import time
 from collections import Counter
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, field
 
 from bench_core import metrics
 from bench_core.engines.llama_server import Needs
 from bench_core.errors import Unavailable
 from bench_core.record import journal
 from bench_core.record.schema import Block, End, Point, Request, Start
-from bench_core.study import keys
 from bench_core.study.model import Study
-from bench_core.study.recipe import GRADED_TASKS, AnyLoad, Closed, typical
-from bench_core.worker import pacing
+from bench_core.study.recipe import typical
+from bench_core.worker import briefing, pacing
 from bench_core.worker.blocks import stages
 from bench_core.worker.channels import open_channels
 from bench_core.worker.clients import InProcessClient
 from bench_core.worker.discovery import Away, Discovery
-from bench_core.worker.orders import LoadOrders, Orders
 from bench_core.worker.pool import Remote, SingleWorker, WorkerLost, WorkerPool
 from bench_core.worker.preflight import Preflight
 from bench_core.worker.recorder import Recorder
+from bench_core.worker.repeats import Look, Repeats
 from bench_core.worker.session import Session
 from bench_core.worker.spend import Spend
 from bench_core.worker.tally import Tally
 from bench_core.worker.telemetry import Telemetry
 from bench_core.workload import prompts
 
-MAX_RAMP_S = 10
+LOOK = b"benchbook: look\n"  # on stdout, asks which points have settled; the answer comes on stdin
 RETRIES = 2  # of a block that met an outage
 RESTARTS = 2  # of a server of ours that has died
 
@@ -68,7 +67,7 @@ def _sized_input(point: Point) -> int:
 
 
 class Measurement:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, look: Look) -> None:
         self.job, self.part = job, Path(job.part)
         self.study = Study.from_pinned(job.study, self.part)
         self.recipe = job.points[0].recipe  # for what all points of a scenario have in common
@@ -76,6 +75,9 @@ class Measurement:
         self.blocks = journal.latest_blocks(journal.read_log(self.part))
         self.recorder = Recorder(self.part, job.attempt, self.study.budget, job.spend)
         self.telemetry = Telemetry(self.part / f"samples-{job.attempt:04}.jsonl")
+        self.repeats = Repeats(self.part, job.points, self.blocks, look)
+        self.targets = {target.name: target for target in self.study.family(job.family).targets}
+        self.running: tuple[str, int] | None = None  # the target last measured, and the number of its start
         self.sessions: dict[str, Session] = {}
         self.given_up: set[str] = set()  # names of targets and ids of points
         self.deaths: Counter[str] = Counter()
@@ -94,30 +96,21 @@ class Measurement:
         journal.log(self.part, End(attempt=self.job.attempt, status=status, reason=reason))
 
     async def run(self) -> None:
-        job, restarts = self.job, self.recipe.restarts
-        targets = {target.name: target for target in self.study.family(job.family).targets}
-        order = pacing.block_order(job.points, lambda name: bool(targets[name].engine), restarts, self.study.seed)
-        running = None
+        by_repeat = bool(self.recipe.restarts or self.recipe.spread_s)
+        order = pacing.block_order(
+            self.job.points, lambda name: bool(self.targets[name].engine), by_repeat, self.study.seed
+        )
         try:
-            for point, block in order:
-                if self._is_done(point, block) or {point.target, point.id} & self.given_up:
-                    continue
-                start = (point.target, block if restarts else 0)
-                if start != running:
-                    self._stop_engines()
-                    running = start
-                if point.target not in self.sessions:
-                    await self._open(
-                        Session(
-                            targets[point.target],
-                            request_fields=[[p.sampling, p.recipe.warm_fields] for p in job.points],
-                        )
-                    )
-                if not {point.target, point.id} & self.given_up:
+            for block, turn in groupby(order, lambda entry: entry[1]):
+                await self.repeats.review()
+                for point in [point for point, _ in turn if self._is_wanted(point, block)]:
+                    await self.repeats.wait_for(point, block, self.now_s)
                     await self._measure(point, block)
+            await self.repeats.review()
         except Stop:
             if self.recorder.disk_error:
                 raise self.recorder.disk_error from None
+            self.repeats.out_of_budget()
             self.end("budget", "the study's budget was reached")
         finally:
             self.recorder.flush()
@@ -127,6 +120,23 @@ class Measurement:
 
     def _is_done(self, point: Point, block: int) -> bool:
         return (point.id, block) in self.blocks and self.blocks[point.id, block].is_done
+
+    def _is_wanted(self, point: Point, block: int) -> bool:
+        left = self.given_up | self.repeats.stopped
+        return not self._is_done(point, block) and not {point.target, point.id, point.step_of} & left
+
+    async def _reach(self, point: Point, block: int) -> bool:
+        """Has the point's target up, and no other server of ours. False if the block is not to be measured."""
+        if not self._is_wanted(point, block):
+            return False
+        start = (point.target, block if self.recipe.restarts else 0)
+        if start != self.running:
+            self._stop_engines()
+            self.running = start
+        if point.target not in self.sessions:
+            fields = [[each.sampling, each.recipe.warm_fields] for each in self.job.points]
+            await self._open(Session(self.targets[point.target], request_fields=fields))
+        return self._is_wanted(point, block)
 
     def _stop_engines(self) -> None:
         for name in [name for name, session in self.sessions.items() if session.target.engine]:
@@ -224,12 +234,9 @@ class Measurement:
         while (rate := pacing.next_rate(search, met, point.recipe.main.duration_s or 0)) is not None:
             step = point.step(rate)
             for trial in range(step.blocks):
-                if (
-                    not self._is_done(step, trial)
-                    and not {step.id, step.target} & self.given_up
-                    and step.target in self.sessions
-                ):
-                    await self._block(step, trial)
+                await self._block(step, trial)
+                if step.id in self.given_up and not self._is_done(step, trial):
+                    return
             trials = [self.blocks[step.id, n] for n in range(step.blocks) if (step.id, n) in self.blocks]
             if len(trials) < step.blocks or not all(trial.is_done for trial in trials):
                 return
@@ -243,51 +250,10 @@ class Measurement:
             ),
         )
 
-    def _load_orders(self, entry: Block, session: Session, number: int, load: AnyLoad) -> LoadOrders:
-        point, recipe, found = entry.point, entry.point.recipe, session.preflight
-        dropped = next(names for sampling, names in found["dropped_by_sampling"] if sampling == point.sampling)
-        fields = {key: value for key, value in point.sampling.items() if key not in dropped}
-        if load.shared_tokens:
-            fields |= recipe.warm_fields
-        if session.target.engine == "llama-server":  # some builds have no flag for this
-            fields["cache_prompt"] = recipe.keeps_cache
-        tokens = (typical(load.output_tokens) or 1) if recipe.length == "forced" else 1
-        reply_s = found["first_token_s"] + found["token_s"] * (tokens - 1)
-        return LoadOrders(
-            workload=prompts.Workload(
-                seed=self.study.seed,
-                nonce=entry.nonce + number * prompts.LOAD_SHIFT,
-                load=load,
-                sizing=session.sizing,
-                material=self.materials.of(recipe, load),
-                prefixed=recipe.is_prefixed,
-            ),
-            dialect=structs.replace(session.dialect, fields=keys.filled(fields) | session.dialect.fields),
-            ramp_s=min(reply_s, MAX_RAMP_S) if isinstance(load, Closed) else 0,
-        )
-
-    def _orders(self, entry: Block, session: Session) -> Orders:
-        point, recipe, found = entry.point, entry.point.recipe, session.preflight
-        loads = enumerate(recipe.loads.items())
-        return Orders(
-            point=point.id,
-            target=point.target,
-            loads={label: self._load_orders(entry, session, number, load) for number, (label, load) in loads},
-            endpoint=session.endpoint,
-            client=recipe.client,
-            timeout_s=recipe.timeout_s,
-            attempt=entry.attempt,
-            block=entry.block,
-            lead_s=min(0.1 + 3 * (found.get("round_trip_s", 0) + (found.get("tls_s") or 0)), 2),
-            failure_pause_s=1.0 if recipe.over_time else 0.0,
-            store_text=recipe.store_text or recipe.main.text in GRADED_TASKS,
-            tokenizer=None if found["usage"] else self._tokenizer(point.target),
-            first_request=self._first_request(),
-            origin=self.origin,
-        )
-
     async def _block(self, point: Point, block: int) -> None:
         """A block that met an outage is measured again when the target is back."""
+        if not await self._reach(point, block):
+            return
         server = Discovery(
             self.sessions[point.target].target, self.sessions[point.target].endpoint, point.recipe.timeout_s
         )
@@ -315,7 +281,8 @@ class Measurement:
         entry = self.blocks[point.id, block] = Block(
             point=point, block=block, attempt=self.job.attempt, nonce=nonce, started_s=self.now_s(), retry=retry
         )
-        orders = self._orders(entry, session)
+        tokenizer = None if session.preflight["usage"] else self._tokenizer(point.target)
+        orders = briefing.orders(entry, session, self.materials, tokenizer, self._first_request(), self.origin)
         in_process = InProcessClient(session.engine, point.recipe.timeout_s) if session.engine else None
         pool = (
             WorkerPool(orders, recorder, self.members) if self.members else SingleWorker(orders, recorder, in_process)

@@ -83,15 +83,18 @@ def next_rate(search: Search, met: dict[float, bool], duration_s: float) -> floa
 
 
 def block_order(
-    points: list[Point], launched: Callable[[str], bool], restarts: bool, seed: int
+    points: list[Point], launched: Callable[[str], bool], by_repeat: bool, seed: int
 ) -> list[tuple[Point, int]]:
-    """Repeats are the outer loop, each shuffled. A launched target's blocks stay together while it is up."""
+    """Repeats are the outer loop, each shuffled. A launched target's blocks stay together while it is up.
+
+    That is for all its repeats, unless `by_repeat` has every target take its turn in each of them.
+    """
     rng, order = random.Random(seed), []
     for block in range(max((point.blocks for point in points), default=0)):
         due = [point for point in points if block < point.blocks]
         order += [(point, block) for point in rng.sample(due, len(due))]
-    turns: dict[tuple[str, int] | None, list[tuple[Point, int]]] = {}
+    turns: dict[tuple[str | None, int], list[tuple[Point, int]]] = {}
     for point, block in order:
-        turn = (point.target, block * restarts) if launched(point.target) else None
+        turn = (point.target if launched(point.target) else None, block * by_repeat)
         turns.setdefault(turn, []).append((point, block))
     return [entry for turn in turns.values() for entry in turn]

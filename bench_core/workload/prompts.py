@@ -34,7 +34,7 @@ class Materials:
     """Those of one scenario, each made once."""
 
     def __init__(self, paths: Mapping[str, Path], seed: int) -> None:
-        self._paths, self._seed = paths, seed
+        self._paths, self.seed = paths, seed
         self._made: dict[str, Material] = {}
 
     def of(self, recipe: Recipe, load: Load) -> Material:
@@ -51,12 +51,12 @@ class Materials:
         if text == "trace":
             return Material(trace=traces.read_trace(self._paths[text]))
         if text != "prompts":
-            return Material(tasks.generate(text, recipe.items or GENERATED_ITEMS, self._seed), grader=recipe.grader)
+            return Material(tasks.generate(text, recipe.items or GENERATED_ITEMS, self.seed), grader=recipe.grader)
         path = self._paths[text]
         changed = path.exists() and path.stat().st_mtime_ns
         if not recipe.grader:
             items = _read_items(path, recipe.prompt_column, (), changed)
-            return Material(random.Random(self._seed).sample(items, len(items)))
+            return Material(random.Random(self.seed).sample(items, len(items)))
         answers = (recipe.answer_column,) if recipe.answer_column else files.ANSWER_COLUMNS
         items = _read_items(path, recipe.prompt_column, answers, changed)
         grader = recipe.grader

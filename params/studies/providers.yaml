@@ -10,6 +10,7 @@ scenarios:
     warmup: {1: 16, 16: 64}
     requests: {1: 60, 16: 256}
     repeats: 3
+    # spread: 24h  # with more repeats, samples the providers through a day
     sampling: {temperature: 0, seed: 42}
   - {notebook: prefix_cache, input_tokens: 4200, shared_tokens: [1024, 4096], output_tokens: 16, requests: 10}
   - {notebook: reasoning, output_tokens: 8192, requests: 10, sampling: {reasoning_effort: high}}

@@ -21,7 +21,7 @@ _REMEDIES = {
 def _ending(item: Evidence) -> str:
     """The gravest way in which any of the point's blocks ended."""
     statuses = {"failing" if block.status == "outage" else block.status for block in item.blocks}
-    is_whole = statuses == {"complete"} and len(item.blocks) >= item.point.blocks
+    is_whole = statuses == {"complete"} and len(item.blocks) >= item.blocks_due
     grave = (status for status in ("worker_lost", "engine_lost", "failing") if status in statuses)
     return next(grave, "complete" if is_whole else "incomplete")
 

@@ -1,0 +1,94 @@
+"""The unit of a verdict. Repeats within one server start, or one run, share its luck, and cannot show it."""
+
+import math
+from collections.abc import Iterable
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from bench_core.analysis.statistics import Variance
+from bench_core.analysis.summary import Summary
+
+ENOUGH_UNITS = 3
+ASSUMED_VARIATION = 0.10  # the sd of the log speed from one start, or run, to the next
+
+
+class Side(NamedTuple):
+    """What is uncertain in one side's log figure."""
+
+    sampled: Variance  # falls with more units
+    units: int
+    allowed: Variance | None = None  # for starts or runs that were not sampled; more repeats leave it as it is
+
+
+def are_interleaved(a: Summary, b: Summary) -> bool:
+    """Whether each side was still sending after the other had begun."""
+    if a.run != b.run or not (a.sent_between_s and b.sent_between_s):
+        return False
+    return a.sent_between_s[0] < b.sent_between_s[1] and b.sent_between_s[0] < a.sent_between_s[1]
+
+
+def _spread(values: list[float]) -> Variance | None:
+    return Variance.of(np.log(values)) if len(values) > 1 and min(values) > 0 else None
+
+
+def _by_start(point: Summary, metric: str) -> Variance | None:
+    values = point.start_values.get(metric, [])
+    return _spread(values) if len(values) >= ENOUGH_UNITS else None
+
+
+def _pooled(spreads: Iterable[Variance | None]) -> Variance | None:
+    """Points of one target share its starts, so more of them add no degrees of freedom."""
+    found = [spread for spread in spreads if spread]
+    return Variance(fmean(v.value for v in found), max(v.freedom for v in found)) if found else None
+
+
+class Units:
+    def __init__(self, points: Iterable[Summary], start_variation: float | None) -> None:
+        self._stated = start_variation
+        self._of_target: dict[tuple[str, str], list[Summary]] = {}
+        self._measured: dict[tuple[str, str, str, bool], Variance | None] = {}
+        for point in points:
+            if point.is_usable:
+                self._of_target.setdefault((point.family, point.target), []).append(point)
+
+    def _seen(self, point: Summary, metric: str, across_runs: bool) -> Variance | None:
+        """The variation that this target has shown between other runs, or else between other starts."""
+        key = (point.family, point.target, metric, across_runs)
+        if key not in self._measured:
+            own, runs = self._of_target.get(key[:2], []), dict[str, list[float]]()
+            for other in (other for other in own if getattr(other, metric)):
+                runs.setdefault(other.planned_id, []).append(getattr(other, metric))
+            of_runs = _pooled(_spread(values) for values in runs.values() if len(values) >= ENOUGH_UNITS)
+            of_starts = _pooled(_by_start(other, metric) for other in own)
+            self._measured[key] = of_runs or of_starts if across_runs else of_starts or of_runs
+        return self._measured[key]
+
+    def side(self, point: Summary, metric: str, luck: str | None) -> Side | None:
+        """`luck` is what the other side does not share: the `start`, the `run`, or nothing. None for one repeat."""
+        starts = _by_start(point, metric)
+        spread = starts or _spread(point.repeat_values[metric])
+        if spread is None:
+            return None
+        count = round(spread.freedom) + 1
+        side = Side(spread.over(count), count)
+        if luck is None or (luck == "start" and starts):
+            return side
+        seen = self._seen(point, metric, luck == "run") if self._stated is None else None
+        variation = seen or Variance((ASSUMED_VARIATION if self._stated is None else self._stated) ** 2, math.inf)
+        drawn = max(point.starts or 1, 1) if luck == "start" else 1
+        return side._replace(allowed=variation.over(drawn) if variation.value else None)
+
+    def sides(self, a: Summary, b: Summary, metric: str) -> tuple[Side | None, Side | None]:
+        return self.side(a, metric, _luck(a, b)), self.side(b, metric, _luck(b, a))
+
+
+def _luck(point: Summary, other: Summary) -> str | None:
+    if point.run != other.run:
+        return "run"
+    if (point.part, point.target) == (other.part, other.target):
+        return None
+    if point.launched:  # starts that were not interleaved all met the machine in one state
+        return "start" if are_interleaved(point, other) or (point.starts or 1) == 1 else "run"
+    return None if are_interleaved(point, other) else "run"

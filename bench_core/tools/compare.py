@@ -1,0 +1,101 @@
+"""`benchbook compare`: the gate's answer for a terminal, a program and a pull request."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from bench_core.analysis import comparisons, gate
+from bench_core.analysis.gate import CANNOT_TELL, PASS, REGRESSION, Gate, Row
+from bench_core.analysis.loading import Run, merged, read_run
+from bench_core.errors import BadInput
+from bench_core.report import words, writers
+from bench_core.report.captions import ORIGINS
+from bench_core.report.columns import quantity
+from bench_core.report.table import Table, build
+from bench_core.runner import terminal
+from bench_core.study import workspace
+
+EXIT_STATUS = {PASS: 0, REGRESSION: 3, CANNOT_TELL: 4}
+
+
+def compare(
+    paths: list[Path], metrics: Sequence[str], margin: float | None, as_json: bool, markdown: Path | None
+) -> int:
+    if len(paths) < 2:
+        raise BadInput("give one or more base runs, and then the new run.")
+    if margin is not None and not 0 < margin < 1:
+        raise BadInput("--margin is a share between 0 and 1, as in 0.05 for 5%.")
+    if markdown and (not markdown.absolute().parent.is_dir() or workspace.containing_run(markdown.absolute())):
+        raise BadInput(f"--markdown: {markdown} must be in a folder that exists, and outside any run.")
+    chosen = comparisons.named(metrics or comparisons.METRICS)
+    *bases, new = runs = [read_run(path) for path in paths]
+    if len({run.manifest.id for run in runs}) < len(runs):
+        raise BadInput("one run is given twice. It would count as evidence twice, or be held against itself.")
+    if len({run.manifest.method for run in runs}) > 1:
+        raise BadInput("these runs were measured by different versions of the method. Measure the base again.")
+    bases.sort(key=lambda run: run.manifest.started_unix_s)
+    settings = new.study.report
+    points = [merged([run]) for run in bases]
+    result = gate.judge(points, merged([new]), chosen, margin or settings.margin, settings.start_variation)
+    table, lines = _table(result, runs), [f"Changed: {change}" for change in result.changed]
+    lines = lines or ["No recorded setting changed between the runs."]
+    if markdown:
+        listed = "\n".join(f"- {writers.markdown_text(words.visible(line))}" for line in lines)
+        markdown.write_text(f"### {_headline(result, len(bases))}\n\n{listed}\n\n{writers.markdown(table)}", "utf-8")
+    if as_json:
+        ids = {"base_runs": [run.manifest.id for run in bases], "new_run": new.manifest.id, "notes": table.caption}
+        terminal.say(json.dumps(msgspec.to_builtins(result) | ids, indent=1))
+    else:
+        terminal.show_results(table, [*lines, "", _headline(result, len(bases))])
+    return EXIT_STATUS[result.verdict]
+
+
+def _headline(result: Gate, bases: int) -> str:
+    count, against = Counter(row.verdict for row in result.rows), f"against {words.counted(bases, 'base run')}"
+    of_all, margin = f"of {len(result.rows)} figures", f"{result.margin * 100:g}%"
+    return {
+        PASS: f"Pass: no figure is more than {margin} worse, {against}.",
+        REGRESSION: f"Regression: over {margin} worse in {count[REGRESSION]} {of_all}, {against}.",
+        CANNOT_TELL: f"Cannot tell: {count[CANNOT_TELL]} {of_all} may be over {margin} worse, {against}.",
+    }[result.verdict]
+
+
+def _cells(row: Row) -> dict[str, object]:
+    def figure(value: float | None) -> str | None:
+        if value is None:
+            return None
+        return words.seconds(value) if quantity(row.metric or "").unit == "s" else f"{words.number(value)} tok/s"
+
+    interval = f" ({row.low:.2f}–{row.high:.2f})" if row.low else ""
+    return {
+        "target": row.target,
+        "setting": row.setting,
+        "metric": row.metric and quantity(row.metric).label,
+        "base": figure(row.base),
+        "new": figure(row.new),
+        "New ÷ base": row.ratio and f"{row.ratio:.2f}×{interval}",
+        "verdict": ": ".join(filter(None, [row.verdict.replace("_", " "), row.reason])),
+    }
+
+
+def _table(result: Gate, runs: list[Run]) -> Table:
+    rows = [_cells(row) for row in sorted(result.rows, key=lambda r: [REGRESSION, CANNOT_TELL, PASS].index(r.verdict))]
+    findings = [found for run in runs for point in run.points for found in point.findings]
+    notes = list(dict.fromkeys(found.message for found in findings if found.code in ORIGINS))
+    notes.append(
+        "Brackets hold the 95% interval, with the run as the unit. Regressions are corrected for their number."
+    )
+    if result.variation_added:
+        notes.append(
+            f"With fewer than three base runs, each run is allowed a variation of {result.variation_added:.1%} "
+            "(`report.start_variation`). Five base runs give a sharper gate."
+        )
+    if caveats := sorted({f.code for point in runs[-1].points for f in point.findings if f.severity == "caveat"}):
+        notes.append(f"The new run has caveats: {', '.join(caveats)}.")
+    columns = dict.fromkeys(rows[0] if rows else ())
+    if not rows:
+        raise BadInput("the points that these runs have in common lack the figures asked for.")
+    return build("compare", "The new run against the base", rows, columns, " ".join(notes))
