@@ -111,6 +111,7 @@ def _agreed() -> bool:
 @main.command()
 @click.argument("url")
 @click.option("--model", help="Needed if the server has several.")
+@click.option("--api", help="chat, completions, messages or responses.  [default: as the URL ends, else chat]")
 @click.option("--concurrency", default="1,8,32", show_default=True, help="Streams at once, for each point.")
 @click.option("--input-tokens", default=256, show_default=True)
 @click.option("--output-tokens", default=128, show_default=True)
@@ -123,18 +124,19 @@ def _agreed() -> bool:
 def quick(
     url: str,
     model: str | None,
+    api: str | None,
     concurrency: str,
     api_key_env: str | None,
     metrics_url: tuple[str],
     out: Path | None,
     **numbers: int | None,
 ) -> int:
-    """Benchmark one OpenAI-compatible endpoint."""
+    """Benchmark one endpoint."""
     from bench_core.runner import conduct
     from bench_core.runner.plan import draft
     from bench_core.study.quick import quick_study
 
-    loaded, text = quick_study(url, model, api_key_env, list(metrics_url), concurrency, numbers)
+    loaded, text = quick_study(url, model, api, api_key_env, list(metrics_url), concurrency, numbers)
     return conduct.start(draft(loaded), out, study_text=text)
 
 

@@ -117,15 +117,15 @@ def attainment(met: float, sent: int, planned: int) -> float:
     return met / max(sent, planned, 1)
 
 
-def cost(target: Target, input_tokens: float, output_tokens: float, seconds: float) -> float | None:
+def cost(target: Target, input_tokens: float, output_tokens: float, seconds: float, cached: float = 0) -> float | None:
     """What this much use of a target costs, in the currency of its price."""
     if target.price is None:
         return None
     if target.per_hour is not None:
         return target.per_hour * seconds / 3600
-    return (
-        input_tokens * (target.price.input_per_mtok or 0) + output_tokens * (target.price.output_per_mtok or 0)
-    ) / 1e6
+    new, reused = target.price.input_per_mtok or 0, target.price.cached_input_per_mtok
+    prompt = (input_tokens - cached) * new + cached * (new if reused is None else reused)
+    return (prompt + output_tokens * (target.price.output_per_mtok or 0)) / 1e6
 
 
 def energy_j(times: ArrayLike, power_w: ArrayLike, counter_j: ArrayLike, begin: float, end: float) -> float | None:

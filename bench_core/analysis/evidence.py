@@ -141,7 +141,7 @@ class Evidence:
         """By block, from the first to the last measured send. Empty unless this is a closed loop long enough."""
         sends = self.whole.groupby("block").sent_s.agg(["min", "max", "size"])
         enough = (sends["size"] >= 2 * (self.point.concurrency or 1)) & (sends["max"] > sends["min"])
-        if self.point.load != "closed" or not enough.all():
+        if self.point.load not in ("closed", "users") or not enough.all():
             return {}
         return {block: (row["min"], row["max"]) for block, row in sends.iterrows()}
 

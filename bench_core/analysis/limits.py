@@ -26,12 +26,27 @@ def _says_something(step: Summary) -> bool:
     )
 
 
+def _level(point: Summary) -> float:
+    return point.users or point.offered_rps or 0
+
+
+def _users(tried: list[Summary], stop: int) -> dict[str, Any]:
+    """The low end is the most users that met the limits beyond doubt, and the high end the fewest that missed so."""
+    wanted = next((step.slo["attainment"] for step in tried if step.slo), 1)
+    return {
+        "max_users": tried[stop - 1].users if stop else None,
+        "missed_users": tried[stop].users if stop < len(tried) else None,
+        "max_users_low": max((s.users or 0 for s in tried[:stop] if (s.attainment_low or 0) >= wanted), default=None),
+        "max_users_high": next((s.users for s in tried[stop:] if (s.attainment_high or 0) < wanted), None),
+    }
+
+
 def capacity(points: list[Summary]) -> list[dict[str, Any]]:
-    """The highest rate that met its limits below the first that missed them."""
-    judged = [point for point in points if point.has_limits and point.load == "open"]
+    """The heaviest load that met its limits below the first that missed them."""
+    judged = [point for point in points if point.has_limits and point.load in ("open", "users")]
     rows = []
-    for group in grouped(judged, lambda point: (alike(point, ["rate_rps", "time_scale"]), str(point.slo))):
-        steps = sorted((point for point in group if point.offered_rps), key=lambda point: point.offered_rps or 0)
+    for group in grouped(judged, lambda point: (alike(point, ["rate_rps", "time_scale", "users"]), str(point.slo))):
+        steps = sorted(filter(_level, group), key=_level)
         tried = [step for step in steps if _says_something(step)]
         stop = next((n for n, step in enumerate(tried) if not step.limits_met), len(tried))
         best = tried[stop - 1] if stop else None
@@ -46,5 +61,6 @@ def capacity(points: list[Summary]) -> list[dict[str, Any]]:
                 "steps": len(steps),
                 "unchecked_steps": len(steps) - len(tried),
             }
+            | (_users(tried, stop) if group[0].load == "users" else {})
         )
     return rows

@@ -57,7 +57,7 @@ def windows(item: Evidence, figures: Figures) -> Figures:
 def steadiness(item: Evidence) -> Figures:
     """For requests that are all alike: a trend in their latency, and slow ones at the start of a block."""
     point, ok, limits = item.point, item.ok[["block", "latency_s"]], item.thresholds
-    if point.load == "open" or point.input_tokens is None or point.input_spread or point.output_spread:
+    if point.load in ("open", "users") or point.input_tokens is None or point.input_spread or point.output_spread:
         return {}
     wave = point.concurrency or 1
     figures: Figures = {}

@@ -47,6 +47,7 @@ def times(item: Evidence) -> Figures:
     )
     medians = {
         "first_chunk_p50_s": ok.first_chunk_s,
+        "tool_call_p50_s": ok.tool_call_s,
         "connect_p50_s": item.rows.connect_s,
         "tls_p50_s": item.rows.tls_s,
         "end_to_end_tok_s": ok.output_tokens / ok.latency_s.where(ok.latency_s > 0),
@@ -74,6 +75,7 @@ def counts(item: Evidence) -> Figures:
     ok, measured = item.ok, item.measured
     failures = measured.status[measured.status != "ok"].value_counts()
     answered = ok.first_answer_s.notna() if item.recipe.stream else ok.output_tokens > ok.reasoning_tokens.fillna(0)
+    answered |= ok.tool_calls.notna()
     return {
         "requests_ok": len(ok),
         "requests_failed": len(measured) - len(ok),
@@ -255,8 +257,9 @@ def cost(item: Evidence, figures: Figures) -> Figures:
     if seconds is None:
         return {}
     input_tokens = figures["input_tokens_mean"] or item.point.input_tokens
+    cached = mean(item.ok.cached_tokens.fillna(0)) or 0
     unpriceable = price and price.input_per_mtok and input_tokens is None
-    each = None if unpriceable else metrics.cost(item.target, input_tokens or 0, tokens, seconds)
+    each = None if unpriceable else metrics.cost(item.target, input_tokens or 0, tokens, seconds, cached)
     gpus, answers = figures["facts"].get("gpus"), figures["requests_ok"] - (figures["requests_unanswered"] or 0)
     return {
         "cost_per_hour": item.target.per_hour,

@@ -85,6 +85,15 @@ def wilson(hits: int, count: int) -> tuple[float, float]:
     return max(0.0, centre - half), min(1.0, centre + half)
 
 
+def clustered_ratio(above: np.ndarray, below: np.ndarray) -> tuple[float, float | None, float | None]:
+    """One sum ÷ another, with an interval in which each pair of terms is one independent unit."""
+    count, share = len(above), float(above.sum() / below.sum())
+    if count < 2:
+        return share, None, None
+    half = _t(count - 1) * math.sqrt(((above - share * below) ** 2).sum() * count / (count - 1)) / below.sum()
+    return share, share - half, share + half
+
+
 def paired_difference(only_a: int, only_b: int, count: int) -> tuple[float, float, float, float]:
     """Accuracy of a minus b on the same items: the difference, Agresti and Min's interval, and McNemar's exact p."""
     padded, lead = count + 2, only_a - only_b

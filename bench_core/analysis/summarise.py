@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from bench_core.analysis import checks, facts, over_time, resources, speed, witnesses
+from bench_core.analysis import checks, conversations, facts, over_time, resources, speed, witnesses
 from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.summary import Summary
 from bench_core.record.folder import part_name
@@ -39,6 +39,8 @@ def summarise(item: Evidence) -> Summary:
     figures |= speed.throughput(item, figures)
     figures |= speed.cost(item, figures) | speed.accuracy(item) | resources.summarise(item) | over_time.steadiness(item)
     figures |= witnesses.counters(item) | witnesses.streaming(item)
+    if point.users:
+        figures |= conversations.figures(item, figures)
     if item.recipe.over_time:
         figures |= over_time.windows(item, figures)
     summary = checks.judged(item, Summary(**plain(figures)))

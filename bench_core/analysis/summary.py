@@ -51,6 +51,10 @@ _ENERGY = "Energy: GPUs only, over the measured window, idle power not subtracte
 _TREND = (
     "Trend: Theil–Sen slope of throughput over the time windows; it counts as drift only where the verdict says so."
 )
+_HITS = "Cache hits: cached tokens ÷ prompt tokens, summed as the server counts them."
+_IDEAL = "Ideal: what an endless cache would have held of the prompts that were sent."
+_LOST = "A later turn lost its cache if it got under half of its ideal hit."
+_TASK = "Whole conversation: its turns × their mean latency, plus the mean pauses between them."
 _ROUND_TRIP = "Round trip: the quickest TCP connect, which may end at an edge server."
 # The figures that are compared, by the names that a user gives them. TPOT stands for decode speed, its inverse.
 COMPARED = {"ttft": "ttft_p50_s", "latency": "latency_p50_s", "decode": "tpot_p50_s", "throughput": "throughput_tok_s"}
@@ -92,6 +96,7 @@ class Summary(Struct, kw_only=True):
     input_tokens: Annotated[Whole, Quantity("Input", "tokens")]
     output_tokens: Annotated[Whole, Quantity("Output", "tokens")]
     concurrency: Annotated[Whole, Quantity("Streams")]
+    users: Annotated[Whole, Quantity("Users")]
     input_spread: dict[str, Any] | None
     output_spread: dict[str, Any] | None
     sampling: dict[str, Any]
@@ -155,6 +160,7 @@ class Summary(Struct, kw_only=True):
     first_answer_p99_s: Annotated[Real, _time("first_answer", "p99")]
     with_failures: dict[str, Real] | None = None  # percentiles in which a failure is a miss
     first_chunk_p50_s: Annotated[Real, Quantity("First chunk p50", "s")]
+    tool_call_p50_s: Annotated[Real, Quantity("Tool call whole p50", "s")]
     chunk_gap_p50_s: Annotated[Real, Quantity("Chunk gap p50", "s", _CHUNK_GAP)]
     chunk_gap_max_s: Annotated[Real, Quantity("Chunk gap max", "s", _CHUNK_GAP)]
     longest_gap_s: Annotated[Real, Quantity("Longest gap", "s", _LONGEST_GAP, "lower")]
@@ -222,8 +228,31 @@ class Summary(Struct, kw_only=True):
     latency_from_schedule_mean_s: Annotated[Real, _time("latency_from_schedule", "mean")] = None
     latency_from_schedule_max_s: Annotated[Real, _time("latency_from_schedule", "max")] = None
     attainment: Annotated[Real, Quantity("Within limits", "share", "", "higher")] = None
+    attainment_low: Real = None
+    attainment_high: Real = None
     limits_met: bool | None = None
     goodput_rps: Annotated[Real, Quantity("Goodput", "req/s", _GOODPUT, "higher")] = None
+
+    # Users
+    in_flight_mean: Annotated[Real, Quantity("In flight", "", "In flight: the mean number of open requests.")] = None
+    turns_per_s: Annotated[Real, Quantity("Turns/s")] = None
+    turns_mean: Annotated[Real, Quantity("Turns")] = None
+    think_mean_s: Annotated[Real, Quantity("Mean pause", "s")] = None
+    ttft_first_turn_p50_s: Annotated[Real, _time("ttft", "p50, first turns")] = None
+    ttft_later_turns_p50_s: Annotated[Real, _time("ttft", "p50, later turns")] = None
+    cache_hit_rate: Annotated[Real, Quantity("Cache hits", "share", _HITS, "higher")] = None
+    ideal_cache_hit_rate: Annotated[Real, Quantity("Ideal hits", "share", _IDEAL)] = None
+    cache_lost: Annotated[Real, Quantity("Hits lost", "share", "", "lower")] = None
+    cache_lost_low: Real = None
+    cache_lost_high: Real = None
+    lost_turns_share: Annotated[Real, Quantity("Turns that lost their cache", "share", _LOST, "lower")] = None
+    task_s: Annotated[Real, Quantity("Whole conversation", "s", _TASK, "lower")] = None
+    task_model_s: Annotated[Real, Quantity("Of that, the model's", "s", "", "lower")] = None
+    cost_per_conversation: Annotated[Real, Quantity("Cost per conversation", "", "", "lower")] = None
+    conversations_failed: Annotated[Whole, Quantity("Failed conversations")] = None
+    requests_overflowed: Annotated[Whole, Quantity("Outgrew the context")] = None
+    turns_unsent: Annotated[Whole, Quantity("Turns unsent")] = None
+    replies_substituted: Whole = None
 
     # Over time
     duration_s: Annotated[Real, Quantity("Duration", "s")] = None

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any, Protocol
 
-from bench_core.apis.reply import Reply, Usage
+from bench_core.apis.reply import Prompt, Reply, Usage
 
 
 class Reader(Protocol):
@@ -22,7 +22,7 @@ class Api(Protocol):
     STREAM_FIELDS: dict[str, Any]  # asked for when streaming, and dropped if the server refuses them
     TEXT_KEYS: tuple[bytes, ...]  # what stands before the text in a plain event
 
-    def content(self, messages: list[dict[str, Any]]) -> dict[str, Any]:
+    def content(self, prompt: Prompt) -> dict[str, Any]:
         """The fields of the body that hold the prompt."""
 
     def reader(self) -> Reader: ...

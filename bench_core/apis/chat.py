@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from bench_core.apis.reply import Reply, Usage, count, decoded, seconds
+from bench_core.apis.reply import Prompt, Reply, Usage, count, decoded, seconds
 
 ROUTE = "chat/completions"
 HEADERS: dict[str, str] = {}
@@ -46,8 +46,8 @@ class Event(msgspec.Struct, gc=False):
 _DECODER = msgspec.json.Decoder(Event)
 
 
-def content(messages: list[dict[str, Any]]) -> dict[str, Any]:
-    return {"messages": messages}
+def content(prompt: Prompt) -> dict[str, Any]:
+    return {"messages": prompt.messages} | ({"tools": prompt.tools} if prompt.tools else {})
 
 
 class ChatReader:
@@ -120,12 +120,13 @@ def _is_empty_token(choice: Choice, reply: Reply, running: int | None) -> bool:
     return is_empty and not choice.finish_reason and not reply.is_finished
 
 
-def _call_text(delta: Delta) -> str:
+def _call_text(delta: Delta, reply: Reply) -> str:
     calls = delta.tool_calls if isinstance(delta.tool_calls, list) else [{"function": delta.function_call}]
-    functions = [
-        call["function"] for call in calls if isinstance(call, dict) and isinstance(call.get("function"), dict)
-    ]
-    return "".join(f"{function.get('name') or ''}{function.get('arguments') or ''}" for function in functions)
+    return "".join(
+        reply.call(str(call.get("index", at)), call.get("id"), function.get("name"), function.get("arguments"))
+        for at, call in enumerate(calls)
+        if isinstance(call, dict) and isinstance(function := call.get("function"), dict)
+    )
 
 
 def _take(choice: Choice, reply: Reply, now: float) -> bool:
@@ -147,7 +148,7 @@ def _take(choice: Choice, reply: Reply, now: float) -> bool:
         thought = "".join(str(part.get("text") or part.get("summary") or "") for part in details)
     text = text or delta.refusal
     if text or thought or delta.tool_calls or delta.function_call:
-        reply.token(now, text or "", thought, _call_text(delta))
+        reply.token(now, text or "", thought, _call_text(delta, reply))
     return False
 
 

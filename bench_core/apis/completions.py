@@ -3,6 +3,7 @@
 from typing import Any
 
 from bench_core.apis import chat
+from bench_core.apis.reply import Prompt
 
 ROUTE = "completions"
 HEADERS: dict[str, str] = {}
@@ -13,5 +14,5 @@ TEXT_KEYS = (b'"text":', b'"text": ')
 reader = chat.reader
 
 
-def content(messages: list[dict[str, Any]]) -> dict[str, Any]:
-    return {"prompt": "\n\n".join(message["content"] for message in messages)}
+def content(prompt: Prompt) -> dict[str, Any]:
+    return {"prompt": "\n\n".join(message["content"] for message in prompt.messages)}

@@ -8,6 +8,15 @@ from typing import Any, TypeVar
 import msgspec
 
 T = TypeVar("T")
+UNSAID = "unsaid"  # a finish reason that does not tell whether the limit was reached
+
+
+class Prompt(msgspec.Struct):
+    """Messages and tools as chat completions word them. Each API puts them into its own words."""
+
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]] = []
+    marks: dict[int, int] = {}  # by message, how many of its characters end a prefix that is worth caching
 
 
 class Malformed(Exception):
@@ -41,6 +50,10 @@ class Reply:
         self.counts: list[int] = []  # the server's running count at each event, where it keeps one
         self.thought_events = self.thought_bytes = 0
         self._finished_after = 0  # events
+        self.calls: dict[object, list[str]] = {}  # of tools: the id, name and arguments of each
+        self.calls_whole_at: float | None = None
+        self.thoughts: list[str] = []
+        self.signature = ""  # of the reasoning, where an API wants it back
         self.id: Any = None
         self.served_by: tuple[Any, ...] = ()  # the model, and a gateway's provider
 
@@ -50,8 +63,25 @@ class Reply:
         self.times.append(now)
         self.texts.append(text)
         if thought:
+            self.thoughts.append(str(thought))
             self.thought_events += 1
             self.thought_bytes += len(str(thought).encode(errors="replace"))
+
+    def call(self, key: object, *pieces: object) -> str:
+        """Adds pieces of the id, name and arguments of one tool call. Returns the text that the model wrote."""
+        known, (own_id, name, arguments) = self.calls.setdefault(key, ["", "", ""]), (str(p or "") for p in pieces)
+        known[:] = known[0] or own_id, known[1] + name, known[2] + arguments
+        return name + arguments
+
+    def message(self) -> dict[str, Any]:
+        """The reply as it would stand in a history."""
+        calls = [
+            {"id": own_id, "type": "function", "function": {"name": name, "arguments": arguments or "{}"}}
+            for own_id, name, arguments in self.calls.values()
+        ]
+        text, thought = (each.encode(errors="replace").decode() for each in (self.answer()[0], "".join(self.thoughts)))
+        further = {"tool_calls": calls, "reasoning_content": thought, "signature": self.signature}
+        return {"role": "assistant", "content": text} | {key: value for key, value in further.items() if value}
 
     def empty_token(self, now: float) -> None:
         """A token whose text is hidden, such as one past the model's end. Before the first token it is none."""

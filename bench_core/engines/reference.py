@@ -1,4 +1,4 @@
-"""The reference server: OpenAI-compatible, with a known schedule, slots and faults. It runs no model.
+"""The reference server: it speaks each API, with a known schedule, slots and faults. It runs no model.
 
 It prints one JSON line for each finished reply, with the times at which it really read and wrote.
 """
@@ -15,17 +15,14 @@ from typing import Any
 import httptools
 
 from bench_core.engines import event_loop
+from bench_core.engines.reference_apis import ROUTES, Chat, Counts, chunk, texts_of
+from bench_core.engines.reference_cache import PrefixCache
 from bench_core.engines.server import HOST
 from bench_core.study.targets import Reference
 
 PROBE_TOKENS = 4  # faults spare requests this short, so that they strike the measurement and not the preflight
 _STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 _END = b"0\r\n\r\n"
-
-
-def _event(payload: object) -> bytes:
-    data = f"data: {payload if isinstance(payload, str) else json.dumps(payload)}\n\n".encode()
-    return b"%x\r\n%b\r\n" % (len(data), data)
 
 
 class Engine:
@@ -40,39 +37,32 @@ class Engine:
         self.running = 0
         self.frozen_s = 0.0  # for how long, in all, prompts have held up the other replies
         self.waiting: deque[Generation] = deque()
-        self._recent: dict[str, list[str]] = {}
+        self.cache = PrefixCache(settings.cache_tokens) if settings.prefix_cache else None
 
     def admit(self, now: float) -> None:
         while self.waiting and self.running < (self.settings.slots or sys.maxsize):
             self.running += 1
             self.waiting.popleft().start(now)
 
-    def cached(self, text: str) -> int:
-        """The tokens that this prompt shares with the last one that began alike."""
-        if not self.settings.prefix_cache:
-            return 0
-        words, opening = text.split(" "), text[:40]
-        earlier = self._recent.pop(opening, [])
-        self._recent[opening] = words
-        if len(self._recent) > 256:
-            del self._recent[next(iter(self._recent))]
-        return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(earlier, words, strict=False)))
-
 
 class Generation:
-    def __init__(self, engine: Engine, link: "Link", body: dict[str, Any], read_s: float) -> None:
+    def __init__(self, engine: Engine, link: "Link", api: type[Chat], body: dict[str, Any], read_s: float) -> None:
         self.engine, self.link, self.read_s = engine, link, read_s
-        self.chat, self.streams = "messages" in body, bool(body.get("stream"))
-        text = " ".join(message["content"] for message in body["messages"]) if self.chat else body["prompt"]
-        self.input = text.count(" ") + 1 + engine.settings.template_tokens * self.chat
-        self.cached = engine.cached(text)
-        self.wanted = int(body.get("max_tokens") or body.get("max_completion_tokens") or 16)
+        self.streams, self.texts = bool(body.get("stream")), texts_of(body)
+        self.input = (
+            sum(text.count(" ") + 1 for text in self.texts) + engine.settings.template_tokens * api.has_template
+        )
+        self.cached = engine.cache.take(self.texts) if engine.cache else 0
+        self.wanted = int(
+            body.get("max_tokens") or body.get("max_completion_tokens") or body.get("max_output_tokens") or 16
+        )
         self.thinking = min(engine.settings.reasoning_tokens, self.wanted)
         struck = self.wanted > PROBE_TOKENS and next(engine.measured) % engine.settings.fault_every == 0
         self.fault = engine.settings.fault if struck else None
         self.id, self.sent = f"ref-{next(engine.replies)}", 0
         self.first_s = self.due = self.step = 0.0
-        self._plain = self._delta(" word", None)
+        self.api = api(self.id, Counts(self.input, self.cached, self.wanted, self.thinking))
+        self._plain = self.api.piece(" word")
 
     def start(self, now: float) -> None:
         settings, engine = self.engine.settings, self.engine
@@ -92,10 +82,6 @@ class Generation:
         self.due += count * self.step + head_start
         asyncio.get_running_loop().call_later(self.due - perf_counter(), self._emit, count)
 
-    def _delta(self, text: str, finish: str | None, field: str = "content") -> bytes:
-        choice = {"delta": {field: text}} if self.chat else {"text": text}
-        return _event({"id": self.id, "model": "reference", "choices": [choice | {"finish_reason": finish}]})
-
     def _emit(self, count: int) -> None:
         if held_s := self.engine.frozen_s - self._frozen_s:
             self.due, self._frozen_s = self.due + held_s, self.engine.frozen_s
@@ -106,9 +92,9 @@ class Generation:
         last = self.sent == self.wanted
         data = b""
         if thought and not self.engine.settings.hide_reasoning:
-            data = self._delta(" hmm" * thought, None, "reasoning_content")
+            data = self.api.piece(" hmm" * thought, is_thought=True)
         if count > thought:
-            data += self._plain if count - thought == 1 else self._delta(" word" * (count - thought), None)
+            data += self._plain if count - thought == 1 else self.api.piece(" word" * (count - thought))
         now = perf_counter()
         self.first_s = self.first_s or now
         if self.fault == "cut" and self.sent > PROBE_TOKENS:
@@ -124,19 +110,13 @@ class Generation:
             self._schedule()
 
     def _finish(self, data: bytes, now: float) -> None:
-        usage = {
-            "prompt_tokens": self.input,
-            "completion_tokens": self.wanted,
-            "prompt_tokens_details": {"cached_tokens": self.cached},
-            "completion_tokens_details": {"reasoning_tokens": self.thinking},
-        }
+        text = " word" * (self.wanted - self.thinking)
         if self.streams:
-            trailer = _event({"choices": [], "usage": usage}) + _event("[DONE]") + _END
-            self.link.write(data + self._delta("", "length") + trailer)
+            self.link.write(data + self.api.ending() + _END)
         else:
-            text = " word" * (self.wanted - self.thinking)
-            choice = ({"message": {"content": text}} if self.chat else {"text": text}) | {"finish_reason": "length"}
-            self.link.answer(200, {"id": self.id, "model": "reference", "choices": [choice], "usage": usage})
+            self.link.answer(200, self.api.whole(text))
+        if self.engine.cache:
+            self.engine.cache.take([*self.texts, *texts_of([" hmm" * self.thinking, text])])
         times = {"read_s": self.read_s, "first_token_s": self.first_s, "last_token_s": now}
         print(json.dumps({"id": self.id, "tokens": self.wanted, **times}), flush=True)
 
@@ -169,8 +149,8 @@ class Link(asyncio.Protocol):
     def on_message_complete(self) -> None:
         route, body, engine = self.url.partition(b"?")[0], self.body, self.engine
         self.url = self.body = b""
-        if route.endswith(b"/completions"):
-            self._complete(Generation(engine, self, json.loads(body), self.read_s))
+        if api := next((api for ending, api in ROUTES.items() if route.endswith(ending)), None):
+            self._complete(Generation(engine, self, api, json.loads(body), self.read_s))
         elif route in (b"/health", b"/v1/models"):
             self.answer(200, {"data": [{"id": "reference", "owned_by": "benchbook-reference"}]})
         elif route == b"/props":
@@ -179,14 +159,16 @@ class Link(asyncio.Protocol):
             self.answer(404, {"error": {"message": "no such route"}})
 
     def _complete(self, generation: Generation) -> None:
-        if generation.fault == "rate_limit":
+        if generation.input + generation.wanted > (self.engine.settings.context or sys.maxsize):
+            self.answer(400, {"error": {"message": "the request exceeds the context length"}})
+        elif generation.fault == "rate_limit":
             self.answer(429, {"error": {"message": "programmed rate limit"}}, b"Retry-After: 0.05\r\n")
         elif generation.fault in ("error", "empty"):
-            error = _event({"error": {"message": "programmed error"}}) if generation.fault == "error" else b""
-            self.write(_STREAM + error + _event("[DONE]") + _END)
+            error = chunk({"error": {"message": "programmed error"}}) if generation.fault == "error" else b""
+            self.write(_STREAM + error + chunk("[DONE]") + _END)
         elif generation.fault != "silent":
             if generation.streams:
-                self.write(_STREAM + _event({"choices": [{"delta": {"role": "assistant"}}]}) * generation.chat)
+                self.write(_STREAM + generation.api.opening())
             self.engine.waiting.append(generation)
             self.engine.admit(self.read_s)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field, structs
 
-from bench_core.study.recipe import GRADED_TASKS, Open, Recipe, typical
+from bench_core.study.recipe import GRADED_TASKS, Open, Recipe, Users, typical
 
 FORMAT = 1
 METHOD = 1  # of measuring: runs of different methods are never compared
@@ -26,10 +26,11 @@ class Point(Struct, kw_only=True):
     recipe: Recipe = field(default_factory=Recipe)
     step_of: str | None = None  # the id of the search that tried this point
     sampling: dict[str, Any] = {}
-    load: str  # rounds, closed or open
+    load: str  # rounds, closed, open or users
     input_tokens: int | None = None
     output_tokens: int | None = None
     concurrency: int | None = None
+    users: int | None = None
     input_spread: dict[str, Any] | None = None
     output_spread: dict[str, Any] | None = None
     rate_rps: float | None = None
@@ -50,6 +51,8 @@ class Point(Struct, kw_only=True):
         point.shared_tokens, point.warmup, point.requests = main.shared_tokens, main.warmup, main.measured
         if isinstance(main, Open):
             point.rate_rps, point.time_scale = main.rate, main.time_scale
+        elif isinstance(main, Users):
+            point.users = main.users
         else:
             point.concurrency = main.streams
         if recipe.grader:
@@ -58,13 +61,14 @@ class Point(Struct, kw_only=True):
             point.blocks = 1
         return point
 
-    def step(self, rate: float) -> "Point":
+    def step(self, level: float) -> "Point":
         """A search has one point in the plan, and one more for each load that it tries."""
+        name, axis, level = ("users", "users", round(level)) if self.load == "users" else ("rate", "rate_rps", level)
         return Point.of(
-            structs.replace(self.recipe.with_main(rate=rate), search=None),
-            id=f"{self.id}-rate{rate:g}",
-            setting=f"{self.setting}-rate{rate:g}",
-            axes=self.axes | {"rate_rps": rate},
+            structs.replace(self.recipe.with_main(**{name: level}), search=None),
+            id=f"{self.id}-{name}{level:g}".replace("/-", "/"),
+            setting=f"{self.setting}-{name}{level:g}".removeprefix("-"),
+            axes=self.axes | {axis: level},
             step_of=self.id,
             **{name: getattr(self, name) for name in ("family", "scenario", "target", "notebook", "sampling")},
         )
@@ -116,6 +120,14 @@ class Request(Struct, kw_only=True, omit_defaults=True, gc=False):
     engine_decode_s: float | None = None
     served_by: str | None = None
     response_id: str | None = None
+    conversation: int | None = None  # unique within its point
+    turn: int | None = None  # from 1
+    turns: int | None = None  # that its conversation would have
+    think_s: float | None = None  # from the end of its user's last reply to when it was due
+    ideal_cached_tokens: int | None = None  # what an endless cache would have held
+    substituted: bool | None = None  # the recorded reply stands in its history, in place of the live one before it
+    tool_calls: int | None = None
+    tool_call_s: float | None = None  # when its last call was whole
     item: int | None = None
     format_ok: bool | None = None
     correct: bool | None = None
@@ -181,6 +193,7 @@ class Block(Struct, kw_only=True, tag="block"):
     # started, complete, failing, outage, interrupted, budget, engine_lost or worker_lost
     status: str = "started"
     met: int | None = None  # requests of a capacity trial that met its limits
+    judged: int | None = None  # and all that were held to them
     workers: list[Health] = []
     counted: Counted | None = None
     retry: int = 0  # after an outage; the rows from before `started_s` are then superseded

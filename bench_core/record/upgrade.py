@@ -33,4 +33,4 @@ def steps(search: Point, logged: list[Point]) -> list[Point]:
 
     tried = [point for point in logged if point.step_of == search.id]
     tried += [search.step(point.rate_rps or 0) for point in logged if is_old_step(point)]
-    return sorted(tried, key=lambda point: point.rate_rps or 0)
+    return sorted(tried, key=lambda point: point.rate_rps or point.users or 0)

@@ -62,7 +62,7 @@ def _column(key: str, spec: Any, rows: Sequence[Row]) -> tuple[str, list[Cell]]:
         shown, ends = value * factor, [row.get(f"{key}_{end}", None) for end in ("low", "high")]
         text, half = f"{shown:,g}" if is_stated else f"{shown:,.{digits}f}", None
         span = None
-        if all(map(_is_number, ends)) and key != "accuracy":
+        if all(map(_is_number, ends)) and key not in ("accuracy", "attainment"):
             half = (ends[1] - ends[0]) / 2 * factor
             half = round(half, digits) or (10.0**-digits if half else 0)  # "± 0" would claim too much
             if ends[1] - value > _LOPSIDED * (value - ends[0]) > 0:

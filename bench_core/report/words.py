@@ -15,6 +15,7 @@ SETTINGS = (
     "input_tokens",
     "output_tokens",
     "concurrency",
+    "users",
     "sampling",
     "shared_tokens",
     "time_scale",
@@ -23,6 +24,7 @@ _PHRASES = {
     "input_tokens": "{} in",
     "output_tokens": "{} out",
     "concurrency": "{} streams",
+    "users": "{} users",
     "shared_tokens": "{} shared",
     "time_scale": "time × {}",
     "rate_rps": "{} req/s",
@@ -77,8 +79,8 @@ def _phrase(key: str, value: Any) -> str:
         return ", ".join(f"{name} {item}" for name, item in value.items()) or "default sampling"
     if not known(value):
         return ""
-    if key == "concurrency" and value == 1:
-        return "1 stream"
+    if key in ("concurrency", "users") and value == 1:
+        return _PHRASES[key].format(1).removesuffix("s")
     text = f"{value:,g}" if isinstance(value, Real) and not isinstance(value, bool) else str(value)
     return _PHRASES[key].format(text) if key in _PHRASES else f"{key.replace('_', ' ')} {text}"
 

@@ -15,7 +15,7 @@ from bench_core.runner.plan import Draft
 from bench_core.runner.terminal import say
 from bench_core.study import notebook_file
 from bench_core.study.fields import OWN_RUN_VARIABLE
-from bench_core.study.scenarios import STUDY_ONLY
+from bench_core.study.scenario import STUDY_ONLY
 
 T = TypeVar("T")
 INTERRUPTED = 130

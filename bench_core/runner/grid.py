@@ -16,8 +16,9 @@ from bench_core.record.schema import Point
 from bench_core.study import cell_code
 from bench_core.study.loader import Loaded
 from bench_core.study.parameters import Spread
-from bench_core.study.recipe import MAX_ARRIVALS, AnyLoad, Closed, Open, Recipe, Rounds
-from bench_core.study.scenarios import Scenario, Written
+from bench_core.study.recipe import MAX_ARRIVALS, AnyLoad, Closed, Open, Recipe, Rounds, Users
+from bench_core.study.scenario import Scenario
+from bench_core.study.scenarios import Written
 from bench_core.workload import grading
 from bench_core.workload.prompts import Materials
 
@@ -112,6 +113,11 @@ def _checked_load(load: Any, recipe: Recipe, scenario: Scenario) -> AnyLoad:
     load = msgspec.convert(msgspec.to_builtins(structs.replace(load, **spreads)), type(load))
     if load.text in ("prompts", "trace") and load.text not in scenario.files():
         raise ValueError(f"its text is `{load.text}`, and the scenario names no such file")
+    if isinstance(load, Users):
+        is_said = load.text != "synthetic" or (load.input_tokens and load.output_tokens)
+        if not (is_said and load.duration_s and (load.users or recipe.search)):
+            raise ValueError("give users and duration_s; and input_tokens and output_tokens for synthetic text")
+        return load
     if load.text == "trace":
         return load
     if not load.output_tokens or (load.text == "synthetic") != bool(load.input_tokens):

@@ -21,7 +21,8 @@ from bench_core.runner.lifecycle import MEASURE_VARIABLE
 from bench_core.runner.measuring import measure_part
 from bench_core.runner.plan import Draft, draft
 from bench_core.study import loader, own_scenario, trusted, workspace, yaml_file
-from bench_core.study.scenarios import SCENARIOS, STUDY_ONLY, OwnScenario, Scenario
+from bench_core.study.scenario import STUDY_ONLY, Scenario
+from bench_core.study.scenarios import SCENARIOS, OwnScenario
 
 
 @dataclass(repr=False)

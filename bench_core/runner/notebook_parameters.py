@@ -9,7 +9,7 @@ from typing import Any
 from bench_core.errors import BadInput, suggest
 from bench_core.runner.lifecycle import MEASURE_VARIABLE
 from bench_core.study import notebook_file, trusted, workspace, yaml_file
-from bench_core.study.scenarios import Scenario
+from bench_core.study.scenario import Scenario
 
 STUDY_KEYS = ("seed", "budget")
 _OWN_KEYS = ("family", "run", *STUDY_KEYS)

@@ -1,5 +1,6 @@
 """Pins a plan into a new run folder before the first request, and holds a later attempt to it."""
 
+import hashlib
 import time
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from bench_core.runner.plan import Draft, lacks
 from bench_core.study import notebook_file, workspace
 from bench_core.study.loader import Loaded
 from bench_core.study.model import Study
-from bench_core.study.scenarios import Scenario
+from bench_core.study.scenario import Scenario
+from bench_core.workload.traced_conversations import files_of
 
 
 def notebook_of(scenario: Scenario) -> Path:
@@ -47,12 +49,16 @@ def _input_files(study: Study) -> dict[str, str]:
     hashes = {}
     for scenario in study.scenarios:
         for key, path in scenario.files().items():
-            if not path.is_file():
+            if not path.exists():
                 raise BadInput(
                     f"{scenario.name}.{key}: there is no file {path}. Put it there, or in the current folder."
                 )
-            hashes[f"{scenario.name}.{key}"] = sha256_of(path)
+            hashes[f"{scenario.name}.{key}"] = sha256_of(path) if path.is_file() else _sha256_of_all(files_of(path))
     return hashes
+
+
+def _sha256_of_all(paths: list[Path]) -> str:
+    return hashlib.sha256("".join(map(sha256_of, paths)).encode()).hexdigest()
 
 
 def _models(plan: Draft) -> dict[str, dict[str, Any]]:

@@ -17,7 +17,7 @@ from bench_core.study import keys, notebook_file, trusted
 from bench_core.study.loader import Loaded
 from bench_core.study.model import Study
 from bench_core.study.recipe import Recipe
-from bench_core.study.scenarios import Scenario
+from bench_core.study.scenario import Scenario
 from bench_core.study.targets import Family, Target
 from bench_core.workload.prompts import Materials
 
@@ -89,6 +89,8 @@ def draft(loaded: Loaded) -> Draft:
                 f"{loaded.place(family.name, target.name)}extra_body sets {key}, and so does the `sampling` of "
                 f"{scenario.name}. Keep one; `sampling: {{}}` sets nothing."
             )
+        if target.api == "messages" and scenario.client == "openai":
+            raise BadInput(f"{loaded.place(scenario.name)}the OpenAI SDK does not speak {target.name}'s api: messages.")
         with grid.blamed_on(loaded, scenario):
             room = grid.MAX_POINTS - len(plan.points)
             points = grid.points(family.name, scenario, target.name, plan.materials(scenario.name), room)
@@ -191,7 +193,7 @@ def lacks(plan: Draft) -> list[str]:
         if target.engine == "local":
             problems.append(str(launch.missing(target)))
         found += [(problem, plan.loaded.place(family, target.name)) for problem in problems]
-    most = max(-(-(point.concurrency or 1) // point.recipe.workers) for point in plan.points)
+    most = max(-(-(point.concurrency or point.users or 1) // point.recipe.workers) for point in plan.points)
     if most + _SPARE_FILES > (limit := open_file_limit()):
         found.append(
             (

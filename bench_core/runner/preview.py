@@ -16,7 +16,7 @@ from bench_core.runner.plan import Draft
 from bench_core.runner.progress import SEARCH_STEPS
 from bench_core.study import keys
 from bench_core.study.model import Study
-from bench_core.study.recipe import typical
+from bench_core.study.recipe import Users, typical
 from bench_core.study.targets import Target
 
 _ASSUMED_TOK_S = 50
@@ -44,6 +44,8 @@ def _amounts(plan: Draft, point: Point) -> tuple[int, int, int]:
     requests, tokens_in, tokens_out = 0, 0.0, 0
     for load in point.recipe.loads.values():
         source = plan.materials(point.scenario).of(point.recipe, load)
+        if isinstance(load, Users):  # open-ended
+            continue
         count = load.warmup + (len(source.trace) or load.measured or 0)
         requests += count
         if source.trace:

@@ -95,7 +95,7 @@ def locate(value: Any, info: ValidationInfo) -> Path:
     path = Path(os.path.abspath(context.get("folder", Path.cwd()) / os.path.expanduser(value)))
     # A run folder may have been moved away from its inputs. Their hashes decide whether these are the same files.
     nearby = Path(os.environ.get(CWD_VARIABLE, ""), path.name).absolute()
-    return nearby if context.get("pinned") and not os.path.exists(path) and os.path.isfile(nearby) else path
+    return nearby if context.get("pinned") and not os.path.exists(path) and os.path.exists(nearby) else path
 
 
 def portable(path: Path, info: SerializationInfo) -> str:

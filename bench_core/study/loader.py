@@ -12,7 +12,8 @@ from bench_core.inputs.text import note
 from bench_core.study import matrix, notebook_file, own_scenario, workspace, yaml_file
 from bench_core.study.keys import HOW_TO_PASS, SECRET_NAME
 from bench_core.study.model import ReportSettings, Study
-from bench_core.study.scenarios import SCENARIOS, STUDY_ONLY, OwnScenario, Scenario, Written
+from bench_core.study.scenario import STUDY_ONLY, Scenario
+from bench_core.study.scenarios import SCENARIOS, OwnScenario, Written
 from bench_core.study.targets import Family, Target
 from bench_core.study.yaml_file import Document, Location
 

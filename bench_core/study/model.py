@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from bench_core.study.fields import Count, Duration, Grid, LocalPath, Name, Positive, Share, Strict, problem
-from bench_core.study.scenarios import SCENARIOS, Scenario, Written
+from bench_core.study.scenario import Scenario
+from bench_core.study.scenarios import SCENARIOS, Written
 from bench_core.study.targets import Family, Target
 
 
@@ -50,6 +51,7 @@ class Thresholds(Strict):
     stall: Duration = 0.5
     stall_factor: Positive = 10.0
     stalled_share: Share = 0.01
+    cache_lost: Share = 0.10
     outage: Duration = 60.0
     wide_interval: Annotated[float, Field(gt=1)] = 2.0
 
@@ -57,6 +59,7 @@ class Thresholds(Strict):
 class UseCase(Strict):
     name: Name
     concurrency: Count = 1
+    users: Count | None = None
     ttft: Duration | None = None
     latency: Duration | None = None
     context: Count | None = None

@@ -87,6 +87,10 @@ class Limits(Strict):
             raise problem("give a limit on ttft, tpot, latency or gap")
         return self
 
+    def require_measurable(self, is_streamed: bool) -> None:
+        if not is_streamed and (self.ttft or self.tpot or self.gap):
+            raise problem("without streaming only `latency` can be limited", "slo")
+
     def slo(self) -> Slo:
         return Slo(
             ttft_s=self.ttft, tpot_s=self.tpot, latency_s=self.latency, gap_s=self.gap, attainment=self.attainment

@@ -15,6 +15,7 @@ from bench_core.study.yaml_file import Document
 def quick_study(
     url: str,
     model: str | None,
+    api: str | None,
     key_name: str | None,
     metrics_urls: list[str],
     concurrency: str,
@@ -26,6 +27,7 @@ def quick_study(
     target = _given(
         {"name": "endpoint", "url": url, "model": model, "api_key_env": key_name, "metrics_urls": metrics_urls or None}
     )
+    target |= _given({"api": api})
     scenario = _given(
         {"notebook": "concurrency", "concurrency": [int(n) for n in re.findall(r"\d+", concurrency)], **numbers}
     )

@@ -99,7 +99,32 @@ class Open(Load, frozen=True, tag="open"):
         return max(1, round(self.rate * self.duration_s)) if self.rate and self.duration_s else None
 
 
-AnyLoad = Rounds | Closed | Open
+class Users(Load, frozen=True, tag="users"):
+    """Each user waits for its reply, thinks, and sends the next turn. `input_tokens` are new in each turn."""
+
+    users: Streams | None = None  # None for a search
+    turns: Count | None = None  # of each conversation; at most so many of a file's
+    system_tokens: Annotated[int, Meta(ge=0)] = 0  # which all conversations share
+    start_tokens: Annotated[int, Meta(ge=0)] = 0  # further ones in each first turn
+    think_s: float | dict[str, Any] = 0.0  # the mean of an exponential, or a distribution
+    pause_every: int = 0  # before every such turn, a person looks in, for `pause_s` on average
+    pause_s: float = 1.0
+    recorded_waits: bool = False  # a file's own pauses hold, if it has any
+    max_think_s: float = 300.0
+    history: Literal["live", "recorded"] = "live"
+    keep_reasoning: bool = False
+    length_scale: float = 1.0
+
+    @property
+    def at_once(self) -> None:
+        return None
+
+    @property
+    def measured(self) -> None:
+        return None
+
+
+AnyLoad = Rounds | Closed | Open | Users
 
 
 class Slo(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -202,7 +227,7 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     def is_speed_test(self) -> bool:
         """A set number of streams and of requests, alone on the server, with replies of a set length."""
         is_plain = len(self.loads) == 1 and self.length != "free" and self.cache != "shared"
-        return is_plain and not isinstance(self.main, Open) and not self.is_open_ended
+        return is_plain and not isinstance(self.main, Open | Users) and not self.is_open_ended
 
     def with_main(self, **changes: Any) -> "Recipe":
         label = next(iter(self.loads))

@@ -41,10 +41,13 @@ _ONLY_FOR: dict[str, tuple[str | None, ...]] = {
     "ca_file": (None,),
 }
 
+_ROUTE = re.compile(r"(?<!/chat)/(completions|messages|responses)/?(\?|$)")
+
 
 class Price(Strict):
     input_per_mtok: Amount | None = None
     output_per_mtok: Amount | None = None
+    cached_input_per_mtok: Amount | None = None
     per_hour: Amount | None = None
     per_gpu_hour: Amount | None = None
 
@@ -53,6 +56,8 @@ class Price(Strict):
         by_token = {self.input_per_mtok is None, self.output_per_mtok is None}
         if len(by_token) > 1 or [self.output_per_mtok, self.per_hour, self.per_gpu_hour].count(None) != 2:
             raise problem("give both input_per_mtok and output_per_mtok, or per_hour, or per_gpu_hour")
+        if self.cached_input_per_mtok is not None and self.input_per_mtok is None:
+            raise problem("goes with input_per_mtok", "cached_input_per_mtok")
         return self
 
 
@@ -96,6 +101,8 @@ class Reference(Strict):
     slowdown_per_hour: Amount = 0.0
     template_tokens: Annotated[int, Field(ge=0)] = 9
     prefix_cache: bool = True
+    cache_tokens: Count = 4_000_000
+    context: Count | None = None
     reasoning_tokens: Annotated[int, Field(ge=0)] = 0
     hide_reasoning: bool = False
     fault: Literal["start", "error", "empty", "cut", "silent", "rate_limit"] | None = None
@@ -107,7 +114,7 @@ class Target(Strict):
     url: Annotated[str, AfterValidator(address.normalise)] | None = None
     engine: Literal["llama-server", "llama-cpp-python", "local", "ollama", "command", "reference"] | None = None
     model: Text | None = None
-    api: Literal["chat", "completions"] = "chat"
+    api: Literal["chat", "completions", "messages", "responses"] = "chat"
     api_key_env: Text | None = None
     api_key_header: Annotated[str, Field(pattern=r"^[\w-]+$")] = "Authorization"
     headers: dict[str, Text] = {}
@@ -157,8 +164,8 @@ class Target(Strict):
     def _route_names_the_api(cls, data: Any) -> Any:
         if isinstance(data, dict) and data.get("api_key_env") and address.is_guessed_plain(data.get("url")):
             raise problem("a key would travel unencrypted. Write https:// or, if you mean it, http://", "url")
-        if isinstance(data, dict) and re.search(r"(?<!/chat)/completions/?(\?|$)", str(data.get("url"))):
-            return {"api": "completions", **data}
+        if isinstance(data, dict) and (route := _ROUTE.search(str(data.get("url")))):
+            return {"api": route[1], **data}
         return data
 
     @model_validator(mode="after")
@@ -169,6 +176,8 @@ class Target(Strict):
             default = Target.model_fields[key].get_default(call_default_factory=True)
             if self.engine not in engines and getattr(self, key) != default:
                 raise problem(f"has no effect on {self.engine or 'a url'}; remove it", key)
+        if self.engine == "llama-cpp-python" and self.api not in ("chat", "completions"):
+            raise problem("runs in process, and has no such API. Use engine: llama-server", "api")
         if self.engine in GGUF_ENGINES and not self.model:
             raise problem("this engine needs a `model`: a .gguf file or a hub repository")
         if self.engine == "command" and not any("{port}" in text for text in [*self.command, *self.env.values()]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from bench_core.study.recipe import Closed, Open, Recipe, Rounds
+from bench_core.study.recipe import Closed, Open, Recipe, Rounds, Users
 from bench_core.worker.pacing import ENDLESS, Span, Stage, arrival_times
 from bench_core.workload.prompts import WARMUP_FROM, Material, Materials
 
@@ -17,12 +17,19 @@ def stages(
     recipe: Recipe, block: int, materials: Materials, seed: int, measured_s: Callable[[], float]
 ) -> Iterator[Stages]:
     """`measured_s` gives the time from the first measured send to the last finish so far."""
-    together = {}
+    together: Stages = {}
+    before: list[Stage]
     for label, load in recipe.loads.items():
         if isinstance(load, Rounds):  # the planner lets this shape run only alone
             yield from ({label: stage} for stage in _rounds(load, block, measured_s))
             return
-        if isinstance(load, Open):
+        if isinstance(load, Users):  # they are numbered as a closed loop's requests are, and so shared among workers
+            users = load.users or 1
+            before, together[label] = (
+                [],
+                Stage(repeat=block, streams=users, measured=_span(0, users), duration_s=load.duration_s),
+            )
+        elif isinstance(load, Open):
             *before, together[label] = _open(load, block, materials.of(recipe, load), seed)
         else:
             *before, together[label] = _closed(load, block)

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from bench_core.record.schema import Block
 from bench_core.study import keys
-from bench_core.study.recipe import GRADED_TASKS, AnyLoad, Closed, typical
+from bench_core.study.recipe import GRADED_TASKS, AnyLoad, Closed, Users, typical
 from bench_core.worker.orders import LoadOrders, Orders
 from bench_core.worker.session import Session
 from bench_core.workload import prompts
@@ -34,7 +34,7 @@ def _load_orders(
             prefixed=recipe.is_prefixed,
         ),
         dialect=structs.replace(session.dialect, fields=keys.filled(fields) | session.dialect.fields),
-        ramp_s=min(reply_s, MAX_RAMP_S) if isinstance(load, Closed) else 0,
+        ramp_s=min(reply_s, MAX_RAMP_S) if isinstance(load, Closed | Users) else 0,
     )
 
 

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from bench_core.apis.reply import Malformed
 from bench_core.engines.in_process import InProcess
-from bench_core.worker.endpoint import Endpoint
+from bench_core.worker.endpoint import SESSION_HEADER, Endpoint
 from bench_core.worker.response import Response
 
 
@@ -24,7 +24,7 @@ class Sender(Protocol):
 
 class Client(Protocol):
     def sender(self) -> Sender: ...
-    def encode(self, route: str, body: dict[str, Any]) -> Any: ...
+    def encode(self, route: str, body: dict[str, Any], session: str | None = None) -> Any: ...
 
 
 class _OwnSender:
@@ -64,18 +64,18 @@ class SdkClient(_OwnSender):
             http_client=transport,
         )
 
-    def encode(self, route: str, body: dict[str, Any]) -> Any:
-        named = {key: body[key] for key in ("model", "messages", "prompt", "stream") if key in body}
-        return reduce(getattr, route.split("/"), self.sdk), named | {
-            "extra_body": {key: body[key] for key in body.keys() - named.keys()}
-        }
+    def encode(self, route: str, body: dict[str, Any], session: str | None = None) -> Any:
+        named = {key: body[key] for key in ("model", "messages", "prompt", "input", "stream") if key in body}
+        extra = {key: body[key] for key in body.keys() - named.keys()}
+        headers = self._headers | ({SESSION_HEADER: session} if session else {})
+        return reduce(getattr, route.split("/"), self.sdk), named | {"extra_body": extra, "extra_headers": headers}
 
     async def exchange(self, payload: Any, reply: Response) -> None:
         route, arguments = payload
         reply.sent = perf_counter()
         try:
             async with asyncio.timeout(self._timeout_s):
-                response = await route.create(**arguments, extra_headers=self._headers)
+                response = await route.create(**arguments)
                 reply.begin(200, {}, perf_counter())
                 if arguments["stream"]:
                     async with response:
@@ -109,7 +109,7 @@ class InProcessClient(_OwnSender):
     def __init__(self, engine: InProcess, timeout_s: float) -> None:
         self._engine, self._timeout_s = engine, timeout_s
 
-    def encode(self, route: str, body: dict[str, Any]) -> Any:
+    def encode(self, route: str, body: dict[str, Any], session: str | None = None) -> Any:
         return self._engine.prompt_tokens(body), body
 
     async def exchange(self, payload: Any, reply: Response) -> None:

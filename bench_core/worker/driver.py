@@ -7,11 +7,13 @@ from itertools import count
 from time import perf_counter
 
 from bench_core.record.schema import Health
+from bench_core.study.recipe import Users
 from bench_core.worker.blocks import Stages
 from bench_core.worker.clients import Client, InProcessClient, SdkClient
 from bench_core.worker.http import HttpClient
 from bench_core.worker.loops import Loop
 from bench_core.worker.orders import Orders, Sink
+from bench_core.worker.users import UsersLoop
 from bench_core.worker.watch import FirstTokenPoller, Watch
 
 
@@ -25,8 +27,13 @@ class Driver:
             self._poller = self._client.poller = FirstTokenPoller()
         self._watch = None if in_process else Watch(self._poller)  # in process, the engine's thread stamps tokens
         request_ids = count(orders.first_request + 1)
-        self._loops = {label: Loop(orders, label, self._client, sink, request_ids) for label in orders.loads}
-        self._prepared: list[Loop] = []
+        self._loops = {
+            label: (UsersLoop if isinstance(load.workload.load, Users) else Loop)(
+                orders, label, self._client, sink, request_ids
+            )
+            for label, load in orders.loads.items()
+        }
+        self._prepared: list[Loop | UsersLoop] = []
 
     async def prepare(self, stages: Stages) -> None:
         self._prepared = [self._loops[label] for label in stages]

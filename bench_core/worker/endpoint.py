@@ -11,11 +11,13 @@ import certifi
 from msgspec import Struct
 
 from bench_core import apis
+from bench_core.apis.reply import Prompt
 from bench_core.record.schema import Request
 from bench_core.study import keys
 from bench_core.study.targets import Target
 from bench_core.worker.response import clean
-from bench_core.workload.files import Messages
+
+SESSION_HEADER = "X-Session-ID"  # by which a router keeps a conversation on one replica
 
 
 class Endpoint(Struct, kw_only=True):
@@ -91,6 +93,6 @@ class Dialect(Struct, kw_only=True):
     def module(self) -> apis.Api:
         return apis.named(self.api)
 
-    def body(self, messages: Messages, output_tokens: int) -> dict[str, Any]:
-        content = self.module.content(messages)
+    def body(self, prompt: Prompt, output_tokens: int) -> dict[str, Any]:
+        content = self.module.content(prompt)
         return {"model": self.model, **content, self.length_field: output_tokens, "stream": self.stream, **self.fields}

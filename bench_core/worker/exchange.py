@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
+from bench_core.apis.reply import Prompt
 from bench_core.record.schema import Request
 from bench_core.study import keys
 from bench_core.worker.clients import Client, Sender
@@ -15,7 +16,7 @@ from bench_core.worker.orders import Orders, Sink
 from bench_core.worker.response import Response
 from bench_core.workload import grading
 from bench_core.workload.files import Item
-from bench_core.workload.prompts import WARMUP_FROM, Script, Turn
+from bench_core.workload.prompts import WARMUP_FROM, Turn
 
 
 @lru_cache(maxsize=2)
@@ -41,19 +42,17 @@ class Exchanges:
         self._dialect, self._grader = orders.loads[label].dialect, orders.loads[label].workload.material.grader
         self._api = self._dialect.module
         self._tokenizer = token_counter(orders.tokenizer) if orders.tokenizer else None
-        self.script = Script(orders.loads[label].workload)
 
-    def opening(self, conversation: int) -> Ready:
-        """The first turn of that conversation."""
-        turn = self.script[conversation][0]
-        body = self._dialect.body(turn.messages, turn.output_tokens)
-        return Ready(conversation, turn, self._client.encode(self._api.ROUTE, body))
+    def encode(self, conversation: int, turn: Turn, prompt: Prompt, session: str | None = None) -> Ready:
+        body = self._dialect.body(prompt, turn.output_tokens)
+        return Ready(conversation, turn, self._client.encode(self._api.ROUTE, body, session))
 
     async def send(self, sender: Sender, ready: Ready, repeat: int, due: float | None = None) -> Response:
+        return await self.exchange(sender, ready, self.row(ready, repeat, due))
+
+    def row(self, ready: Ready, repeat: int, due: float | None) -> Request:
         orders, turn = self._orders, ready.turn
-        reply = Response(self._api, self._dialect.stream)
-        reply.sent = perf_counter()
-        row = Request(
+        return Request(
             request=next(self._request_ids),
             point=orders.point,
             target=orders.target,
@@ -63,7 +62,7 @@ class Exchanges:
             worker=orders.worker,
             phase="warmup" if ready.conversation >= WARMUP_FROM else "measured",
             status="lost",
-            sent_s=round(reply.sent - orders.origin, 7),
+            sent_s=round(perf_counter() - orders.origin, 7),
             scheduled_s=None if due is None else round(due - orders.origin, 7),
             load=self._label,
             index=ready.conversation,
@@ -72,6 +71,13 @@ class Exchanges:
             input_words=turn.words,
             item=turn.item,
         )
+
+    async def exchange(
+        self, sender: Sender, ready: Ready, row: Request, judge: Callable[[Request, Response], None] | None = None
+    ) -> Response:
+        """`judge` may amend the row before it is recorded."""
+        orders, turn, reply = self._orders, ready.turn, Response(self._api, self._dialect.stream)
+        reply.sent = perf_counter()
         self._sink.sent(structs.replace(row))
         try:
             await sender.exchange(ready.payload, reply)
@@ -81,6 +87,8 @@ class Exchanges:
         finally:
             row.sent_s = round(reply.sent - orders.origin, 7)
             reply.record(row, self._tokenizer)
+            if judge:
+                judge(row, reply)
             self._add_text(row, turn, reply)
             self._sink.finished(row)
         return reply

@@ -47,11 +47,7 @@ class Framer:
             if not line:
                 data = b"\n".join(self._data)
                 if self._data:
-                    events.append(
-                        json.dumps({"error": data.decode(errors="replace") or "error"}).encode()
-                        if self._is_error
-                        else data
-                    )
+                    events.append(_as_error(data) if self._is_error else data)
                 self._data, self._size, self._is_error = [], 0, False
             elif name in (b"data", b"error"):  # older llama-server builds put errors in a field of their own
                 self._data.append(value.removeprefix(b" "))
@@ -63,3 +59,11 @@ class Framer:
             raise Malformed(f"an event is longer than {MAX_EVENT_BYTES >> 20} MiB")
         self._idle = not (self._partial or self._data or self._after_cr or self._is_error)
         return events
+
+
+def _as_error(data: bytes) -> bytes:
+    text = data.decode(errors="replace")
+    try:
+        return json.dumps({"error": json.loads(text) or "error"}).encode()
+    except (ValueError, RecursionError):
+        return json.dumps({"error": text or "error"}).encode()

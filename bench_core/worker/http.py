@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 import httptools
 import msgspec
 
-from bench_core.worker.endpoint import Endpoint
+from bench_core.worker.endpoint import SESSION_HEADER, Endpoint
 from bench_core.worker.response import Response
 from bench_core.worker.watch import FirstTokenPoller
 
@@ -175,14 +175,15 @@ class HttpClient:
     def sender(self) -> "HttpSender":
         return HttpSender(self)
 
-    def encode(self, route: str, body: dict[str, Any] | None) -> bytes:
+    def encode(self, route: str, body: dict[str, Any] | None, session: str | None = None) -> bytes:
         """A route that starts with / is taken from the server's root; any other from the base URL."""
         path = route if route.startswith("/") else f"{self.address.path.rstrip('/')}/{route}"
         path += f"?{self.address.query}" if self.address.query else ""
         if body is None:
             return b"GET %b HTTP/1.1\r\n%b\r\n" % (path.encode(), self._headers)
         data = msgspec.json.encode(body)
-        return b"POST %b HTTP/1.1\r\n%bContent-Length: %d\r\n\r\n%b" % (path.encode(), self._headers, len(data), data)
+        headers = self._headers + (f"{SESSION_HEADER}: {session}\r\n".encode() if session else b"")
+        return b"POST %b HTTP/1.1\r\n%bContent-Length: %d\r\n\r\n%b" % (path.encode(), headers, len(data), data)
 
     async def connect(self) -> tuple[Connection, float, float | None]:
         """An open connection, with the seconds that connecting and TLS took."""

@@ -230,8 +230,8 @@ class Measurement:
         if not (search and slo):
             await self._block(point, block)
             return
-        met: dict[float, bool] = {}
-        while (rate := pacing.next_rate(search, met, point.recipe.main.duration_s or 0)) is not None:
+        met, duration_s = dict[float, bool](), point.recipe.main.duration_s or 0
+        while (rate := pacing.next_rate(search, met, duration_s, point.load == "users")) is not None:
             step = point.step(rate)
             for trial in range(step.blocks):
                 await self._block(step, trial)
@@ -240,8 +240,8 @@ class Measurement:
             trials = [self.blocks[step.id, n] for n in range(step.blocks) if (step.id, n) in self.blocks]
             if len(trials) < step.blocks or not all(trial.is_done for trial in trials):
                 return
-            within = sum(trial.met or 0 for trial in trials)
-            met[rate] = metrics.attainment(within, 0, len(trials) * (step.requests or 0)) >= slo.attainment
+            within, judged = sum(trial.met or 0 for trial in trials), sum(trial.judged or 0 for trial in trials)
+            met[rate] = metrics.attainment(within, judged, len(trials) * (step.requests or 0)) >= slo.attainment
         now = self.now_s()
         journal.log(
             self.part,
@@ -312,7 +312,9 @@ class Measurement:
         finally:
             reporter.cancel()
             recorder.flush()
-            entry.ended_s, entry.met = self.now_s(), tally.met if point.recipe.slo else None
+            entry.ended_s = self.now_s()
+            if point.recipe.slo:
+                entry.met, entry.judged = tally.met, tally.measured
             journal.log(self.part, entry)
         return entry.status
 

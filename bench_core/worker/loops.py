@@ -7,12 +7,13 @@ from itertools import chain, islice
 from time import perf_counter
 from typing import Any
 
+from bench_core.apis.reply import Prompt
 from bench_core.worker.clients import Client, Sender
 from bench_core.worker.exchange import Exchanges, Ready
 from bench_core.worker.orders import Orders, Sink
 from bench_core.worker.pacing import Stage
 from bench_core.worker.response import Response
-from bench_core.workload.prompts import WARMUP_FROM
+from bench_core.workload.prompts import WARMUP_FROM, Script
 
 RATE_LIMIT_PAUSE_S = 1.0  # when a 429 does not say how long
 _CONNECTING_AT_ONCE = 64
@@ -24,6 +25,7 @@ class Loop:
         self._orders, self._client, self._sink = orders, client, sink
         self._ramp_s = orders.loads[label].ramp_s
         self._exchanges = Exchanges(orders, label, client, sink, request_ids)
+        self._script = Script(orders.loads[label].workload)
         self._senders: list[Sender] = []
         self._ready: list[Ready] = []
         self._deadline: float | None = None
@@ -33,7 +35,7 @@ class Loop:
         self._stage, self._deadline = stage, None
         self._indexes: Iterator[int] = chain(range(*stage.warmup), range(*stage.measured))
         if stage.times is None:
-            self._ready = [self._exchanges.opening(index) for index in islice(self._indexes, stage.streams)]
+            self._ready = [self._opening(index) for index in islice(self._indexes, stage.streams)]
             self._senders += [self._client.sender() for _ in range(len(self._ready) - len(self._senders))]
             for at in range(0, len(self._ready), _CONNECTING_AT_ONCE):
                 await asyncio.gather(*(sender.open() for sender in self._senders[at : at + _CONNECTING_AT_ONCE]))
@@ -69,19 +71,17 @@ class Loop:
                 self._deadline = perf_counter() + self._stage.duration_s
             reply = await self._exchanges.send(sender, ready, self._stage.repeat)
             self._has_replied = True
-            if pause := self._pause_after(reply):
+            if pause := pause_after(reply, self._orders):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._sink.halted.wait(), pause)
             index = next(self._indexes, None)
             if index is None or (self._deadline is not None and perf_counter() >= self._deadline):
                 return
-            ready = self._exchanges.opening(index)
+            ready = self._opening(index)
 
-    def _pause_after(self, reply: Response) -> float:
-        if reply.http_status != 200 and reply.outcome()[0] == "rate_limited":
-            told = reply.retry_after_s()
-            return min(RATE_LIMIT_PAUSE_S if told is None else told, self._orders.timeout_s)
-        return 0 if reply.finish_reason else self._orders.failure_pause_s
+    def _opening(self, index: int) -> Ready:
+        (turn,) = self._script[index]
+        return self._exchanges.encode(index, turn, Prompt(turn.messages, marks=turn.marks))
 
     async def _schedule(self, tasks: asyncio.TaskGroup, start: float, times: list[float]) -> None:
         """Times are absolute, so that neither a slow server nor our own overhead slows the schedule."""
@@ -96,7 +96,7 @@ class Loop:
         async with places:
             sender = self._senders.pop() if self._senders else self._client.sender()
             try:
-                ready = self._exchanges.opening(index)
+                ready = self._opening(index)
                 await sender.open()
                 await until(due)
                 if not self._sink.halted.is_set():
@@ -105,6 +105,13 @@ class Loop:
                 self._senders.append(sender)
                 if len(self._senders) > _IDLE_SENDERS:
                     self._senders.pop(0).close()
+
+
+def pause_after(reply: Response, orders: Orders) -> float:
+    if reply.http_status != 200 and reply.outcome()[0] == "rate_limited":
+        told = reply.retry_after_s()
+        return min(RATE_LIMIT_PAUSE_S if told is None else told, orders.timeout_s)
+    return 0 if reply.finish_reason else orders.failure_pause_s
 
 
 async def until(moment: float) -> None:

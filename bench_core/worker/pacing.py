@@ -64,8 +64,11 @@ def arrival_times(kind: str, rate: float, duration_s: float, seed: str) -> list[
     return sorted(rng.uniform(0, count / rate) for _ in range(count))
 
 
-def next_rate(search: Search, met: dict[float, bool], duration_s: float) -> float | None:
-    """The search: double until the limits are missed, then halve the bracket. None when it is over."""
+def next_rate(search: Search, met: dict[float, bool], duration_s: float, is_whole: bool = False) -> float | None:
+    """The search: double until the limits are missed, then halve the bracket. None when it is over.
+
+    It serves for a number of users too, which `is_whole`.
+    """
     if not met:
         return search.start
     high = min((rate for rate, passed in met.items() if not passed), default=None)
@@ -78,8 +81,8 @@ def next_rate(search: Search, met: dict[float, bool], duration_s: float) -> floa
         return None
     else:
         rate = math.sqrt(low * high)
-    rate = float(f"{rate:.4g}")
-    return None if rate in met or rate * duration_s < 1 else rate
+    rate = round(rate) if is_whole else float(f"{rate:.4g}")
+    return None if rate in met or rate * (1 if is_whole else duration_s) < 1 else rate
 
 
 def block_order(

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import structs
 
 from bench_core import apis, metrics
+from bench_core.apis.reply import Prompt
 from bench_core.engines.in_process import SAMPLING, InProcess
 from bench_core.errors import Unavailable
 from bench_core.record.schema import Request
@@ -69,7 +70,7 @@ class Preflight:
         )
         row, dropped = await self._negotiate(dialect, [key for key in (*optional, *first) if key not in extra])
         await self._ask_for_running_usage(dialect, "stream_options" not in extra)
-        found["request"] = dialect.body(ask("…").messages, self._probe_tokens)
+        found["request"] = dialect.body(Prompt(ask("…").messages), self._probe_tokens)
         dialect.fields = {
             key: value for key, value in dialect.fields.items() if key not in first
         }  # a point adds its own
@@ -80,6 +81,7 @@ class Preflight:
         sizing = await self._sizing(dialect, longest_input)
         found |= {
             "model": endpoint.without_key(without_folder(model)),
+            "api_headers": api.HEADERS,
             "length_field": dialect.length_field,
             "forced_length": await self._is_forced(dialect, row),
             "usage": row.token_source == "usage",
@@ -117,7 +119,10 @@ class Preflight:
                 dialect.fields |= options
 
     async def _send(self, dialect: Dialect, text: str) -> Response:
-        reply, body = Response(dialect.module, dialect.stream), dialect.body(ask(text).messages, self._probe_tokens)
+        reply, body = (
+            Response(dialect.module, dialect.stream),
+            dialect.body(Prompt(ask(text).messages), self._probe_tokens),
+        )
         if self.engine is None:
             return await self.server.exchange(dialect.module.ROUTE, body, reply, self.recipe.timeout_s)
         client = InProcessClient(self.engine, self.recipe.timeout_s)

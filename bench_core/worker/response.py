@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from bench_core.apis import Api, Reader, chat
-from bench_core.apis.reply import Malformed, Reply, is_rate_limit, message_of
+from bench_core.apis.reply import UNSAID, Malformed, Reply, is_rate_limit, message_of
 from bench_core.record.schema import Request
 from bench_core.worker import tokens
 from bench_core.worker.framing import Framer
@@ -179,6 +179,11 @@ class Response(Reply):
                 row.ttft_s, row.last_token_s = self._since(self.times[0]), self._since(self.times[-1])
                 row.first_answer_s = None if answer_at is None else self._since(self.times[answer_at])
         tokens.record(row, self, usage, tokenizer, self.streamed)
+        if self.calls:
+            row.tool_calls, row.tool_call_s = len(self.calls), self._since(self.calls_whole_at or self.finished_at)
+        if row.finish_reason == UNSAID:
+            is_at_limit = row.output_tokens_asked and (row.output_tokens or 0) >= row.output_tokens_asked
+            row.finish_reason = "length" if is_at_limit else "stop"
 
     def _since(self, moment: float | None) -> float | None:
         return None if moment is None else round(moment - self.sent, 7)

@@ -9,7 +9,7 @@ from bench_core.study.model import Budget
 from bench_core.study.targets import Target
 
 Tokens = tuple[int, int]  # in and out
-_REFUSED = ("connect_error", "http_error", "rate_limited", "redirect")
+_REFUSED = ("connect_error", "http_error", "rate_limited", "redirect", "overflow")
 
 
 def billed(status: str, counted: tuple[int | None, int | None], asked: tuple[int | None, int | None]) -> Tokens:

@@ -45,7 +45,7 @@ def ask(text: str, expected: str | None = None) -> Item:
 def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] = ()) -> list[Item]:
     """`answers` names the columns that may hold the expected answer; with none, answers are not read."""
     columns: tuple[str, ...] = (column,) if column else PROMPT_COLUMNS
-    table = _rows(path, columns if column else (*columns, *OTHER_PROMPT_COLUMNS), bool(column or answers))
+    table = rows_of(path, columns if column else (*columns, *OTHER_PROMPT_COLUMNS), bool(column or answers))
     if not column and table.column(*columns) is None and table.column(*OTHER_PROMPT_COLUMNS) is not None:
         columns = OTHER_PROMPT_COLUMNS
     at, answer_at = table.column(*columns), table.column(*answers)
@@ -63,7 +63,7 @@ def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] =
             is_listed = (
                 tabular.key_of(table.header[at]) == "turns" and isinstance(cells[at], str) and cells[at].startswith("[")
             )
-            item = _item(_from_text(cells[at]) if is_listed else cells[at])
+            item = _item(list_in(cells[at]) if is_listed else cells[at])
             if item and answer_at is not None:
                 item.expected = _text(cells[answer_at], "expected answer")
         except ValueError as error:
@@ -76,7 +76,7 @@ def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] =
     return items
 
 
-def _rows(path: Path, columns: tuple[str, ...], must_have_header: bool) -> tabular.Rows:
+def rows_of(path: Path, columns: tuple[str, ...], must_have_header: bool) -> tabular.Rows:
     is_header, suffix = tabular.has_any(columns), kind_of(path)
     if suffix not in _TABLE_SUFFIXES:
         text = read_text(path, MAX_BYTES)
@@ -103,7 +103,7 @@ def _is_list_of_texts(text: str) -> bool:
     return bool(re.match(r'\s*\[\s*"', text) and re.search(r'"\s*\]\s*$', text[-100:]))
 
 
-def _from_text(cell: str) -> Any:
+def list_in(cell: str) -> Any:
     """A list in a table's cell, as JSON or as pandas writes it."""
     try:
         return json.loads(cell)
@@ -125,9 +125,20 @@ def _text(cell: Any, what: str) -> str:
     return text
 
 
+def role_and_content(fields: dict[str, Any], may_be_null: bool = False) -> tuple[str, str]:
+    role, content = fields.get("role", fields.get("from")), fields.get("content", fields.get("value"))
+    if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
+        content = "\n".join(_text(part.get("text") or "", "message") for part in content)
+    content = "" if content is None and may_be_null else content
+    if not isinstance(role, str) or not isinstance(content, str):
+        raise ValueError("each message needs a `role` and a `content` that is text")
+    role = role.strip().lower()
+    return _ROLES.get(role, role), content.strip() and _text(content, "message")
+
+
 def _item(cell: Any) -> Item | None:
     if isinstance(cell, str) and re.match(r"""\s*\[\s*\{\s*["'](role|content|from)["']""", cell):
-        cell = _from_text(cell)
+        cell = list_in(cell)
     if isinstance(cell, list) and cell and all(isinstance(turn, str) for turn in cell):  # a user's turns
         cell = cell[0]
     if isinstance(cell, dict):
@@ -137,17 +148,11 @@ def _item(cell: Any) -> Item | None:
     messages = []
     for turn in cell:
         fields = {key.lower(): value for key, value in turn.items()} if isinstance(turn, dict) else {}
-        role, content = fields.get("role", fields.get("from")), fields.get("content", fields.get("value"))
-        if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
-            content = "\n".join(_text(part.get("text") or "", "message") for part in content)
-        if not isinstance(role, str) or not isinstance(content, str):
-            raise ValueError("each message needs a `role` and a `content` that is text")
-        role = role.strip().lower()
-        role = _ROLES.get(role, role)
+        role, content = role_and_content(fields)
         if "from" not in fields:
-            messages.append(fields | {"role": role, "content": content.strip() and _text(content, "message")})
-        elif role in ("system", "user") and content.strip():  # ShareGPT: the first question is the prompt
-            messages.append({"role": role, "content": _text(content, "message")})
+            messages.append(fields | {"role": role, "content": content})
+        elif role in ("system", "user") and content:  # ShareGPT: the first question is the prompt
+            messages.append({"role": role, "content": content})
             if role == "user":
                 break
     while messages and messages[-1]["role"] == "assistant":  # the recorded reply is what the model is to write

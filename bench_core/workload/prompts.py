@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.json import encode
 
 from bench_core.errors import BadInput
 from bench_core.inputs.text import note
-from bench_core.study.recipe import AnyLoad, Length, Load, Recipe, longest, typical
+from bench_core.study.recipe import AnyLoad, Length, Load, Recipe, Users, longest, typical
 from bench_core.workload import files, grading, tasks, traces
 from bench_core.workload.files import Item, Messages
+from bench_core.workload.recordings import Recording, read_recordings
 from bench_core.workload.synthetic import MIN_WORDS, PromptSizing, Writer
+from bench_core.workload.traced_conversations import Traced, read_traced
 
 GENERATED_ITEMS = 200
+_TEMPLATE_TOKENS = 32  # generously, for the two messages of one turn
 WARMUP_FROM = 1 << 40  # warm-ups are numbered apart, so that their count changes no measured prompt
 _WARMUP_SHIFT = 1 << 23  # keeps a warm-up's prefix from a measured one's, also when only three words are spelt
 LOAD_SHIFT = (1 << 32) + (1 << 20)  # does the same for the loads of one recipe
@@ -28,6 +32,8 @@ class Material(Struct):
     items: list[Item] = []
     trace: list[traces.Arrival] = []
     grader: str | None = None
+    recordings: list[Recording] = []
+    traced: list[Traced] = []
 
 
 class Materials:
@@ -35,15 +41,22 @@ class Materials:
 
     def __init__(self, paths: Mapping[str, Path], seed: int) -> None:
         self._paths, self.seed = paths, seed
-        self._made: dict[str, Material] = {}
+        self._made: dict[tuple[str, bool], Material] = {}
 
     def of(self, recipe: Recipe, load: Load) -> Material:
-        if load.text not in self._made:
-            self._made[load.text] = self._make(recipe, load.text)
-        return self._made[load.text]
+        key = (load.text, isinstance(load, Users))
+        if key not in self._made:
+            self._made[key] = (self._make_conversations if key[1] else self._make)(recipe, load.text)
+        return self._made[key]
 
     def context_needed(self, recipe: Recipe, generous: bool) -> int:
         return max(context_needed(load, self.of(recipe, load), generous) for load in recipe.loads.values())
+
+    def _make_conversations(self, recipe: Recipe, text: str) -> Material:
+        if text == "prompts":
+            found = read_recordings(self._paths[text], recipe.prompt_column)
+            return Material(recordings=random.Random(self.seed).sample(found, len(found)))
+        return Material(traced=read_traced(self._paths[text]) if text == "trace" else [])
 
     def _make(self, recipe: Recipe, text: str) -> Material:
         if text == "synthetic":
@@ -76,6 +89,8 @@ def _read_items(path: Any, column: str | None, answers: tuple[str, ...], changed
 
 def context_needed(load: Load, source: Material, generous: bool) -> int:
     """Tokens of the load's longest request. A user's text is not counted yet, so it is bounded from one side."""
+    if isinstance(load, Users):  # a history that outgrows the context is counted, so only the first turn must fit
+        return _longest_history(load, source) if generous else load.system_tokens + load.start_tokens
     if source.trace:
         return max(arrival.input_tokens + arrival.output_tokens for arrival in source.trace)
     if source.items:
@@ -84,10 +99,33 @@ def context_needed(load: Load, source: Material, generous: bool) -> int:
     return longest(load.input_tokens) + longest(load.output_tokens)
 
 
+def _longest_history(load: Users, source: Material) -> int:
+    if source.traced:
+        calls = (call for traced in source.traced for call in traced.calls[: load.turns])
+        return round(max(call.input_tokens + call.output_tokens for call in calls) * load.length_scale) + 1
+    reply = longest(load.output_tokens) + _TEMPLATE_TOKENS
+    if source.recordings:
+        sizes = (len(encode([each.tools, each.steps[: load.turns]])) // 2 for each in source.recordings)
+        return max(
+            size + (reply + 300) * len(each.steps[: load.turns])
+            for size, each in zip(sizes, source.recordings, strict=True)
+        )
+    return load.system_tokens + load.start_tokens + (load.turns or 1) * (longest(load.input_tokens) + reply)
+
+
+def drawn(spread: Mapping[str, Any], rng: random.Random) -> float:
+    """Uniform from min to max, or log-normal and cut at those."""
+    if spread["mean"] is None:
+        return float((rng.randint if isinstance(spread["max"], int) else rng.uniform)(spread["min"], spread["max"]))
+    variance = math.log1p((spread["stddev"] / spread["mean"]) ** 2)
+    value = rng.lognormvariate(math.log(spread["mean"]) - variance / 2, math.sqrt(variance))
+    return float(min(max(value, spread["min"]), spread["max"]))
+
+
 def too_short(load: Load, sizing: PromptSizing) -> str | None:
     """Why this target's chat template leaves no room for the load's prompts, if it does not."""
     tokens, shared = typical(load.input_tokens), load.shared_tokens or 0
-    if tokens is None or sizing.words_for(tokens) - shared >= MIN_WORDS:
+    if tokens is None or isinstance(load, Users) or sizing.words_for(tokens) - shared >= MIN_WORDS:
         return None
     least = sizing.shortest + shared
     return f"the chat template takes {sizing.overhead:.0f} tokens here; raise input_tokens to {least} or more"
@@ -113,6 +151,13 @@ class Turn(Struct):
     item: int | None = None
     expected: str | None = None
     words: int | None = None  # of a text whose tokens we have not counted
+    marks: dict[int, int] = {}  # as in apis.Prompt
+    # Only in a conversation of several turns:
+    wait_s: float = 0.0  # before it
+    reply: dict[str, Any] | None = None  # recorded or made up, for a history that does not take the live one
+    tools: list[dict[str, Any]] = []
+    is_whole: bool = False  # its messages are the whole prompt
+    seen_share: float | None = None  # of its prompt that was sent before, where the history does not tell
 
 
 class Script:
@@ -139,25 +184,21 @@ class Script:
         output = self._length(load.output_tokens, index, "output")
         shared = load.shared_tokens or 0
         opening = f"{self._writer.passage(work.nonce - 1, 0, shared)} " if shared else ""
+        marks = {0: len(opening) - 1} if opening else {}
         if source.items:
             at = (WARMUP_FROM - 1 - index if is_warmup else index) % len(source.items)  # warm-ups take the last ones
             first, *rest = source.items[at].messages
             if work.prefixed:
                 first = first | {"content": f"{opening}{self._writer.prefix(number)}\n{first['content']}"}
-            return Turn([first, *rest], None, output, at, source.items[at].expected, self._words(at))
+            return Turn([first, *rest], None, output, at, source.items[at].expected, self._words(at), marks)
         tokens = max(self._length(load.input_tokens, index, "input"), work.sizing.shortest)
         text = opening + self._writer.passage(number, index, work.sizing.words_for(tokens) - shared, asks=True)
-        return Turn([{"role": "user", "content": text}], tokens, output)
+        return Turn([{"role": "user", "content": text}], tokens, output, marks=marks)
 
     def _length(self, length: Length | None, index: int, side: str) -> int:
         if not isinstance(length, dict):
             return length or 0
-        rng = random.Random(f"{self._work.seed}/{side}/{index}")
-        if length["mean"] is None:
-            return rng.randint(length["min"], length["max"])
-        variance = math.log1p((length["stddev"] / length["mean"]) ** 2)
-        drawn = rng.lognormvariate(math.log(length["mean"]) - variance / 2, math.sqrt(variance))
-        return int(min(max(round(drawn), length["min"]), length["max"]))
+        return round(drawn(length, random.Random(f"{self._work.seed}/{side}/{index}")))
 
     def _replayed(self, arrival: traces.Arrival, number: int, index: int, words: int) -> str:
         """Equal ids give equal blocks of text, within this attempt only."""

@@ -32,15 +32,19 @@ class Arrival(Struct, array_like=True):
     block_tokens: int = MOONCAKE_BLOCK
 
 
-def read_trace(path: Path) -> list[Arrival]:
-    """Arrivals in order of time, the first at zero."""
+def _is_mooncake(table: tabular.Rows) -> bool:
+    """Bailian's has the same names, with seconds and smaller blocks."""
+    is_named_so = tabular.key_of(table.header[_column(table, _TIME)]) == "timestamp"
+    return is_named_so and table.column("input_length") is not None and table.column("chat_id") is None
+
+
+def read_arrivals(path: Path) -> tuple[tabular.Rows, list[Arrival]]:
+    """One for each row, as it stands."""
     table = tabular.read_rows(path, MAX_BYTES, tabular.has_any(_INPUT), "time_s, input_tokens and output_tokens")
     time_at, input_at, output_at = (_column(table, names) for names in (_TIME, _INPUT, _OUTPUT))
     shared_at = table.column("hash_ids")
     time_name = tabular.key_of(table.header[time_at])
-    is_bailian = table.column("chat_id") is not None  # Mooncake's names, with seconds and smaller blocks
-    is_mooncake = time_name == "timestamp" and table.column("input_length") is not None and not is_bailian
-    scale = 0.001 if is_mooncake or time_name in map(tabular.key_of, _MILLISECONDS) else 1.0
+    scale = 0.001 if _is_mooncake(table) or time_name in map(tabular.key_of, _MILLISECONDS) else 1.0
     mark = numbers.decimal_mark(cells[time_at] for _, cells in table.rows)
     mark = mark or ("." if time_name in ("times", "timestamps", "arrivals") and _dotted(table, time_at) else None)
     arrivals = []
@@ -52,14 +56,24 @@ def read_trace(path: Path) -> list[Arrival]:
         except ValueError as error:
             raise BadInput(f"{path.name}:{line}: {error}.") from None
     block_tokens = _block_size(table, arrivals)
+    for arrival in arrivals:
+        arrival.block_tokens = block_tokens
+    return table, arrivals
+
+
+def read_trace(path: Path) -> list[Arrival]:
+    """Arrivals in order of time, the first at zero."""
+    table, arrivals = read_arrivals(path)
+    time_at, is_mooncake = _column(table, _TIME), _is_mooncake(table)
+    has_ids = table.column("hash_ids") is not None
     kept = sorted((item for item in arrivals if item.input_tokens and item.output_tokens), key=lambda item: item.time_s)
     if not kept:
         raise BadInput(f"{path.name}:1: every request has zero tokens.")
     if len(kept) < len(arrivals):
         note(f"{path.name}: {len(arrivals) - len(kept)} requests have zero tokens and are left out.")
     first = kept[0].time_s
-    is_assumed = time_name in map(tabular.key_of, _NO_UNIT) and not (
-        is_bailian or is_mooncake and shared_at is not None and block_tokens == MOONCAKE_BLOCK
+    is_assumed = tabular.key_of(table.header[time_at]) in map(tabular.key_of, _NO_UNIT) and not (
+        table.column("chat_id") is not None or is_mooncake and has_ids and kept[0].block_tokens == MOONCAKE_BLOCK
     )
     if is_assumed and re.fullmatch(r"[\d.,]+", str(table.rows[0][1][time_at])):
         in_seconds = 1e6 < first < 1e7 or any(round(item.time_s * 1e3, 3) % 1 for item in kept)  # a date, or fractions
@@ -80,7 +94,7 @@ def read_trace(path: Path) -> list[Arrival]:
             f"is {MAX_DAYS} days. Check this time and the unit, or use a part."
         )
     for arrival in kept:
-        arrival.time_s, arrival.block_tokens = round(arrival.time_s - first, 6), block_tokens
+        arrival.time_s = round(arrival.time_s - first, 6)
     return kept
 
 

@@ -19,7 +19,7 @@ ENGINES = {
 }
 LLAMA = [name for name in ENGINES if name != "ollama"]
 # True of these builds, or of a shared machine: each is checked for what it is elsewhere.
-TRUE = {"engine_untuned", "drift", "littles_law", "no_overlap"}
+TRUE = {"engine_untuned", "drift", "littles_law", "no_overlap", "wide_interval"}
 SPEED = closed(input_tokens=64, output_tokens=24, concurrency=[1, 2], warmup=2, requests=6)
 
 
@@ -103,3 +103,17 @@ def test_ollama_with_one_slot_and_a_small_context_gets_both_findings():
     assert "queued" in codes(runs.entries[1])
     assert "slots" in runs.comparisons.confounders[0]
     assert "chat template" in runs.comparisons.confounders[0]
+
+
+def test_three_apis_count_alike_and_later_turns_hit_the_cache():
+    targets = [target("llama-server 9222") | {"name": api, "api": api} for api in ("chat", "messages", "responses")]
+    talk = {"notebook": "conversations", "users": 1, "turns": 3, "think": "0s", "history": "recorded", "duration": "3s"}
+    talk |= {"system_tokens": 40, "input_tokens": 20, "output_tokens": 4}
+    runs = measure(study(targets, closed(input_tokens=64, output_tokens=4, requests=2), talk))
+    rows = runs.requests[(runs.requests.phase != "probe") & (runs.requests.status == "ok")]
+    single, turns = rows[rows.turn.isna()], rows[rows.turn.notna()]
+    assert (single.target.nunique(), set(single.input_tokens), set(single.output_tokens)) == (3, {64}, {4})
+    assert turns.groupby("turn").input_tokens.nunique().tolist() == [1, 1, 1]
+    later = turns[turns.turn > 1]
+    assert later.target.nunique() == 3
+    assert (later.cached_tokens - later.ideal_cached_tokens).abs().max() <= 2

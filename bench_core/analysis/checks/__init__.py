@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from bench_core.analysis.checks import counters, failures, precision, replies, targets, timing
+from bench_core.analysis.checks import conversations, counters, failures, precision, replies, targets, timing
 from bench_core.analysis.checks.check import Check
 from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.summary import Finding, Summary
 
 CHECKS = {
     item.code: item
-    for module in (failures, replies, counters, timing, precision, targets)
+    for module in (failures, replies, conversations, counters, timing, precision, targets)
     for item in vars(module).values()
     if isinstance(item, Check)
 }

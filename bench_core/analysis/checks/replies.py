@@ -80,7 +80,8 @@ def _cached(item: Evidence, point: Summary) -> float | None:
 
 @check("the server did not confirm the cache hits")
 def cache_unconfirmed(item: Evidence, point: Summary) -> Seen:
-    if not (point.shared_tokens and point.requests_ok and _cached(item, point) is None):
+    is_silent = point.cached_tokens_p50 is None if point.users else point.shared_tokens and _cached(item, point) is None
+    if not (is_silent and point.requests_ok):
         return None
     return "caveat", f"The server reports no cached-token counts, so hits are not confirmed. {_REPORT_CACHE}"
 

@@ -93,7 +93,7 @@ def no_overlap(item: Evidence, point: Summary) -> Seen:
 
 @check("throughput, latency and load disagree")
 def littles_law(item: Evidence, point: Summary) -> Seen:
-    if point.throughput_basis != "steady" or point.requests_failed or item.is_imported:
+    if point.load != "closed" or point.throughput_basis != "steady" or point.requests_failed or item.is_imported:
         return None
     if not (
         point.achieved_concurrency and point.output_tokens_mean and point.latency_mean_s and point.throughput_tok_s

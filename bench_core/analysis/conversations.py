@@ -1,0 +1,81 @@
+"""The figures of a load of users. Turns of one conversation, or of one stretch of time, are not independent."""
+
+import numpy as np
+import pandas as pd
+
+from bench_core import metrics
+from bench_core.analysis import statistics
+from bench_core.analysis.evidence import Evidence
+from bench_core.analysis.speed import Figures, mean, ratio
+
+_STRETCHES = 8  # of each repeat
+
+
+def figures(item: Evidence, known: Figures) -> Figures:
+    rows, ok = item.measured, item.ok
+    if rows.empty:
+        return {}
+    is_first, failed = ok.turn == 1, rows[rows.status != "ok"]
+    length = 1 / (1 / rows.turns).mean()  # a long conversation has more rows
+    model_s, wait_s = (known["latency_mean_s"] or np.nan) * length, mean(rows.think_s[rows.turn > 1])
+    spans = [end - begin for begin, end in item.steady_windows.values()]
+    return (
+        {
+            "in_flight_mean": known.get("achieved_concurrency"),
+            "turns_per_s": ratio(len(item.whole) - len(spans), sum(spans)),
+            "think_mean_s": mean(rows.think_s),
+            "send_delay_p99_s": float(np.percentile(rows.sent_s - rows.scheduled_s, 99)),
+            "ttft_first_turn_p50_s": metrics.percentile(ok.ttft_s[is_first], 50),
+            "ttft_later_turns_p50_s": metrics.percentile(ok.ttft_s[~is_first], 50),
+            "turns_mean": length,
+            "task_model_s": model_s,
+            "task_s": model_s + (length - 1) * (wait_s or 0),
+            "cost_per_conversation": known.get("cost_per_request") and known["cost_per_request"] * length,
+            "conversations_failed": len(failed),
+            "requests_overflowed": int((failed.status == "overflow").sum()),
+            "turns_unsent": int((failed.turns - failed.turn).sum()),
+            "replies_substituted": int(rows.substituted.fillna(False).sum()),
+        }
+        | _cache(ok)
+        | _limits(item)
+    )
+
+
+def _cache(ok: pd.DataFrame) -> Figures:
+    rows = ok[["conversation", "turn", "input_tokens", "cached_tokens", "ideal_cached_tokens"]].astype(float)
+    rows = rows.dropna(subset=["input_tokens", "ideal_cached_tokens"])
+    found = {"ideal_cache_hit_rate": ratio(rows.ideal_cached_tokens.sum(), rows.input_tokens.sum())}
+    if rows.cached_tokens.isna().all():
+        return found
+    rows = rows.fillna({"cached_tokens": 0})  # some servers leave the count out where it is zero
+    later, each = rows[rows.turn > 1], rows.groupby("conversation").sum()
+    lost = (each.ideal_cached_tokens - each.cached_tokens).to_numpy()
+    share, low, high = statistics.clustered_ratio(lost, each.input_tokens.to_numpy())
+    return found | {
+        "cache_hit_rate": rows.cached_tokens.sum() / rows.input_tokens.sum(),
+        "cache_lost": share,
+        "cache_lost_low": low,
+        "cache_lost_high": high,
+        "lost_turns_share": mean(later.cached_tokens < later.ideal_cached_tokens / 2),
+    }
+
+
+def _limits(item: Evidence) -> Figures:
+    rows, slo = item.measured, item.recipe.slo
+    if not slo or not all(block.is_done for block in item.blocks):
+        return {}
+    met = pd.Series(metrics.within_limits(slo, rows, rows.request.map(item.longest_gap_s)), rows.index)
+    stretch = rows.block * _STRETCHES + rows.groupby("block").cumcount() * _STRETCHES // rows.groupby(
+        "block"
+    ).block.transform("size")
+    ends = [statistics.wilson(int(met.sum()), len(met))]
+    for cluster in (rows.conversation, stretch):
+        each = met.groupby(cluster).agg(["sum", "size"])
+        _, low, high = statistics.clustered_ratio(each["sum"].to_numpy(), each["size"].to_numpy())
+        ends += [(low, high)] if low is not None and high is not None else []
+    return {
+        "attainment": met.mean(),
+        "attainment_low": max(min(low for low, _ in ends), 0),
+        "attainment_high": min(max(high for _, high in ends), 1),
+        "limits_met": met.mean() >= slo.attainment,
+    }

@@ -1,0 +1,150 @@
+"""Anthropic's Messages, as the hosted API, vLLM, SGLang, llama-server and Ollama speak it."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from bench_core.apis.reply import Prompt, Reply, Usage, count, decoded
+
+ROUTE = "messages"
+HEADERS = {"anthropic-version": "2023-06-01"}  # the newer version refuses sampling fields
+LENGTH_FIELDS = ("max_tokens",)
+STREAM_FIELDS: dict[str, Any] = {}
+TEXT_KEYS = (b'"text":', b'"text": ')
+_FINISHES = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_calls",
+    "refusal": "content_filter",
+}
+_MARK = {"cache_control": {"type": "ephemeral"}}
+
+
+class Event(msgspec.Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: dict[str, Any] | None = None
+    content_block: dict[str, Any] | None = None
+    message: Any = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+_DECODER = msgspec.json.Decoder(Event)
+
+
+def _arguments(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return {"arguments": text}
+
+
+def _blocks(message: dict[str, Any], mark_at: int | None) -> list[dict[str, Any]]:
+    text = message["content"]
+    if message["role"] == "tool":
+        blocks = [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": text}]
+    elif mark_at is not None and mark_at < len(text):
+        return [{"type": "text", "text": text[:mark_at]} | _MARK, {"type": "text", "text": text[mark_at:]}]
+    else:
+        blocks = [{"type": "text", "text": text}] if text else []
+    if thought := message.get("reasoning_content"):
+        blocks.insert(0, {"type": "thinking", "thinking": thought, "signature": message.get("signature", "")})
+    for call in message.get("tool_calls", ()):
+        name, arguments = call["function"]["name"], _arguments(call["function"]["arguments"])
+        blocks.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
+    return [*blocks[:-1], blocks[-1] | _MARK] if mark_at is not None and blocks else blocks
+
+
+def content(prompt: Prompt) -> dict[str, Any]:
+    system: list[dict[str, Any]] = []
+    turns: list[dict[str, Any]] = []
+    for number, message in enumerate(prompt.messages):
+        blocks, role = _blocks(message, prompt.marks.get(number)), message["role"].replace("tool", "user")
+        if role in ("system", "developer"):
+            system += blocks
+        elif turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += blocks
+        else:
+            turns.append({"role": role, "content": blocks})
+    tools = [
+        {"name": f["name"], "description": f.get("description", ""), "input_schema": f.get("parameters", {})}
+        for f in (tool["function"] for tool in prompt.tools)
+    ]
+    return {name: value for name, value in {"system": system, "messages": turns, "tools": tools}.items() if value}
+
+
+class MessagesReader:
+    def __init__(self) -> None:
+        self._usage: dict[str, Any] = {}
+
+    def read(self, data: bytes, reply: Reply, now: float) -> bool:
+        event = decoded(data, _DECODER)
+        if event is None:
+            return False
+        if reply.first_chunk_at is None:
+            reply.first_chunk_at = now
+        kind, delta = event.type, event.delta or {}
+        if kind == "content_block_delta":
+            return _take(delta, event.index, reply, now)
+        if kind == "content_block_start" and event.content_block:
+            _open(event.content_block, event.index, reply, now)
+        elif kind == "content_block_stop" and event.index in reply.calls:
+            reply.calls_whole_at = now
+        elif kind == "message_stop":
+            reply.close()
+        elif kind == "message_delta":
+            self._note(delta | {"usage": event.usage}, reply, now)
+        elif kind in ("message_start", "message"):  # the latter is a whole reply, not streamed
+            message = event.message if kind == "message_start" else json.loads(data.decode(errors="replace"))
+            self._note(message if isinstance(message, dict) else {}, reply, now)
+        elif event.error:
+            reply.error(event.error)
+        return False
+
+    def _note(self, message: dict[str, Any], reply: Reply, now: float) -> None:
+        if "id" in message:
+            reply.id, reply.served_by = message["id"], (message.get("model"),)
+        for index, block in enumerate(message["content"] if isinstance(message.get("content"), list) else ()):
+            _open(block if isinstance(block, dict) else {}, index, reply, now)
+        if isinstance(usage := message.get("usage"), dict):  # running totals, which replace the earlier ones
+            self._usage |= {name: value for name, value in usage.items() if value is not None}
+        if reason := message.get("stop_reason"):
+            reply.finish(_FINISHES.get(str(reason), str(reason)), now)
+
+    def usage(self) -> Usage:
+        parts = (count(self._usage, f"{part}input_tokens") for part in ("", "cache_read_", "cache_creation_"))
+        return Usage(
+            input=sum(part or 0 for part in parts) or None,
+            output=count(self._usage, "output_tokens") or None,
+            cached=count(self._usage, "cache_read_input_tokens"),
+            reasoning=count(self._usage, "output_tokens_details", "thinking_tokens") or None,
+        )
+
+
+def _open(block: dict[str, Any], index: int, reply: Reply, now: float) -> None:
+    if block.get("type") == "tool_use":
+        arguments = json.dumps(block["input"]) if block.get("input") else ""
+        reply.token(now, call=reply.call(index, block.get("id"), block.get("name"), arguments))
+    elif block.get("text") or block.get("thinking"):
+        _take(block, index, reply, now)
+
+
+def _take(delta: dict[str, Any], index: int, reply: Reply, now: float) -> bool:
+    if text := delta.get("text"):
+        reply.token(now, str(text))
+        return True
+    if delta.get("thinking"):
+        reply.token(now, thought=delta["thinking"])
+    elif delta.get("partial_json"):
+        reply.token(now, call=reply.call(index, None, None, delta["partial_json"]))
+    elif text == "":
+        reply.empty_token(now)
+    reply.signature += str(delta.get("signature") or "")
+    return False
+
+
+reader = MessagesReader
