@@ -152,7 +152,7 @@ def test_intervals_come_from_repeats():
         only(recorded(study(TARGET, closed(repeats=n)), lambda point: steady(point, 1, [1, 1.1, 1.2]))) for n in (1, 3)
     )
     assert one["latency_p50_s_low"] is one["throughput_tok_s_low"] is None
-    assert three["latency_p50_s_high"] == pytest.approx(1.1 + statistics.t_half_width([1, 1.1, 1.2]))
+    assert three["latency_p50_s_high"] == pytest.approx(1.1 * statistics.t_factor([1, 1.1, 1.2]))
     assert three["throughput_tok_s"] == pytest.approx(8 / 1.1)
 
 

@@ -8,9 +8,13 @@ from scipy import signal, stats
 
 from bench_core import metrics
 from bench_core.analysis import statistics
-from bench_core.analysis.statistics import Welch
+from bench_core.analysis.statistics import Variance
 
 SAMPLES = st.lists(st.integers(1, 10_000), min_size=2, max_size=8, unique=True)
+
+
+def welch(a, b):
+    return Variance.total(Variance.of(np.log(side)).over(len(side)) for side in (a, b))
 
 
 @pytest.mark.parametrize("repeats", [3, 5])
@@ -18,10 +22,10 @@ def test_identical_targets_are_rarely_told_apart(repeats):
     rng, trials = np.random.default_rng(33), 2000
     accused = covered = covered_rate = 0
     for a, b in rng.lognormal(0, 0.08, (trials, 2, repeats)):
-        low, high = Welch.of(a, b).interval(np.exp(np.log(a).mean() - np.log(b).mean()))
+        low, high = stats.gmean(a) / stats.gmean(b) * welch(a, b).factor() ** np.array([-1, 1])
         accused += statistics.verdict(low, high, 0.05, True) in ("better", "worse")
-        covered += abs(a.mean() - np.exp(0.0032)) <= statistics.t_half_width(a)
-        covered_rate += abs(repeats / a.sum() - np.exp(-0.0032)) <= statistics.jackknife_half_width([1] * repeats, a)
+        covered += abs(np.log(a).mean()) <= np.log(statistics.t_factor(a))
+        covered_rate += abs(np.log(a.mean()) - 0.0032) <= np.log(statistics.jackknife_factor([1] * repeats, a))
     assert accused / trials <= 0.055
     assert (covered / trials, covered_rate / trials) == pytest.approx((0.95, 0.95), abs=0.015)
 
@@ -29,8 +33,8 @@ def test_identical_targets_are_rarely_told_apart(repeats):
 @given(SAMPLES, SAMPLES)
 def test_welch_agrees_with_scipy(a, b):
     ratio, theirs = stats.gmean(a) / stats.gmean(b), stats.ttest_ind(np.log(a), np.log(b), equal_var=False)
-    assert Welch.of(a, b).p_value(ratio) == pytest.approx(theirs.pvalue, abs=1e-6)
-    assert np.log(Welch.of(a, b).interval(ratio)) == pytest.approx(tuple(theirs.confidence_interval()), abs=1e-6)
+    assert welch(a, b).p_value(ratio) == pytest.approx(theirs.pvalue, abs=1e-6)
+    assert np.log(ratio * welch(a, b).factor()) == pytest.approx(theirs.confidence_interval().high, abs=1e-6)
 
 
 @pytest.mark.parametrize(

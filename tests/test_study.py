@@ -100,13 +100,24 @@ CHANGES = {
     "answer_column": "expected",
     "grader": "code",
     "items": 7,
+    "spread": "7h",
+    "preset": "agent",
+    "think": "7s",
+    "max_think": "7s",
+    "history": "recorded",
+    "keep_reasoning": True,
+    **dict.fromkeys(["users", "turns", "system_tokens", "length_scale", "start_users", "max_users"], 7),
 }
 
 
 @pytest.mark.parametrize("notebook", SCENARIOS)
 def test_every_declared_parameter_changes_the_pinned_plan(notebook):
     def pinned(**keys):
-        scenario = {"notebook": notebook} | ({"slo": {"latency": "1s"}} if notebook == "capacity" else {}) | keys
+        scenario = (
+            {"notebook": notebook}
+            | ({"slo": {"latency": "1s"}} if notebook in ("capacity", "conversations") else {})
+            | keys
+        )
         return loader.build_study(
             yaml_file.parse(json.dumps(study(reference(), scenario)), "s", Path.cwd())
         ).study.pinned(Path.cwd())

@@ -64,7 +64,7 @@ def sent(item: Evidence) -> str:
 def command(item: Evidence) -> str | None:
     words = item.engine.get("command")
     environment = (f"{name}={value}" for name, value in item.engine.get("environment", {}).items())
-    return shlex.join([*environment, *words]) if words else None
+    return shlex.join(keys.masked([*environment, *words])) if words else None
 
 
 def setup(item: Evidence) -> dict[str, Any]:
