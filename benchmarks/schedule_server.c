@@ -1,4 +1,4 @@
-/* A chat server that keeps a fixed schedule and costs almost no CPU, so that any error seen is the client's.
+/* A server of all four APIs that keeps a fixed schedule and costs almost no CPU, so that any error seen is the client's.
  *
  *   schedule_server PORT TTFT_MS TPOT_MS LOG
  *
@@ -22,6 +22,7 @@
 
 struct client {
   int socket, words, wanted, given;
+  enum { CHAT, COMPLETIONS, MESSAGES, RESPONSES } api;
   size_t held;
   long long asked, began, due;
   struct line *line;
@@ -49,26 +50,60 @@ static void move(struct client *client, struct line *line, long long due) {
 
 static char *frame(char *end, const char *json) { return end + sprintf(end, "%zx\r\ndata: %s\n\n\r\n", strlen(json) + 8, json); }
 
+static char *named(char *end, const char *type, const char *rest) {
+  char event[512];
+  int size = sprintf(event, "event: %s\ndata: {\"type\":\"%s\"%s}\n\n", type, type, rest);
+  return end + sprintf(end, "%x\r\n%s\r\n", size, event);
+}
+
+static char *token(char *end, struct client *client) {
+  char rest[256];
+  if (client->api == CHAT) return frame(end, DELTA("{\"content\":\" the\"}", "null"));
+  if (client->api == COMPLETIONS) return frame(end, EVENT("\"choices\":[{\"index\":0,\"text\":\" the\",\"finish_reason\":null}]"));
+  if (client->api == MESSAGES) return named(end, "content_block_delta", ",\"index\":0,\"delta\":{\"type\":\"text_delta\",\"text\":\" the\"}");
+  sprintf(rest, ",\"sequence_number\":%d,\"item_id\":\"msg_schedule\",\"output_index\":0,\"content_index\":0,\"delta\":\" the\",\"logprobs\":[]", client->given);
+  return named(end, "response.output_text.delta", rest);
+}
+
+static char *ending(char *end, struct client *client) {
+  char usage[96], rest[320];
+  sprintf(usage, "\"usage\":{\"input_tokens\":%d,\"output_tokens\":%d}", client->words, client->given);
+  if (client->api == MESSAGES) {
+    sprintf(rest, ",\"delta\":{\"stop_reason\":\"max_tokens\"},%s", usage);
+    return named(named(end, "message_delta", rest), "message_stop", "");
+  }
+  if (client->api == RESPONSES) {
+    sprintf(rest, ",\"response\":{\"status\":\"incomplete\",%s}", usage);
+    return named(end, "response.incomplete", rest);
+  }
+  end = frame(end, client->api == CHAT ? DELTA("{}", "\"length\"") : EVENT("\"choices\":[{\"index\":0,\"text\":\"\",\"finish_reason\":\"length\"}]"));
+  sprintf(rest, EVENT("\"choices\":[],\"usage\":{\"prompt_tokens\":%d,\"completion_tokens\":%d,\"total_tokens\":%d}"),
+          client->words, client->given, client->words + client->given);
+  return frame(frame(end, rest), "[DONE]");
+}
+
 static void give_token(struct client *client) {
-  char bytes[1024], usage[320], *end;
-  long long now = clock_ns();
-  if (!client->given++) client->began = now;
+  char bytes[2048];
+  client->given++;
+  char *end = token(bytes, client);
   if (client->given < client->wanted) {
-    end = frame(bytes, DELTA("{\"content\":\" the\"}", "null"));
     move(client, &decode, client->due + tpot);
   } else {
-    sprintf(usage, EVENT("\"choices\":[],\"usage\":{\"prompt_tokens\":%d,\"completion_tokens\":%d,\"total_tokens\":%d}"),
-            client->words, client->given, client->words + client->given);
-    end = frame(frame(frame(bytes, DELTA("{\"content\":\" the\"}", "\"length\"")), usage), "[DONE]");
-    end = stpcpy(end, "0\r\n\r\n");
+    end = stpcpy(ending(end, client), "0\r\n\r\n");
     move(client, NULL, 0);
-    fprintf(journal, "%lld %lld %lld %d\n", client->asked, client->began, now, client->given);
   }
+  long long now = clock_ns();
   send(client->socket, bytes, end - bytes, MSG_NOSIGNAL);
+  if (client->given == 1) client->began = now;
+  if (!client->line) fprintf(journal, "%lld %lld %lld %d\n", client->asked, client->began, now, client->given);
 }
 
 static void answer(struct client *client, char *body) {
   char bytes[512], *end, *limit = strstr(body, "_tokens\":"), *text = strstr(body, "\"content\"");
+  *strchr(client->request, '\r') = '\0';
+  client->api = strstr(client->request, "/chat/") ? CHAT : strstr(client->request, "/messages") ? MESSAGES : strstr(client->request, "/responses") ? RESPONSES : COMPLETIONS;
+  if (strstr(client->request, "/completions") && !text) text = strstr(body, "\"prompt\"");
+  if (strstr(client->request, "tokenize")) text = NULL;
   if (!limit || !text) {
     const char *models = "{\"object\":\"list\",\"data\":[{\"id\":\"schedule\"}]}";
     end = bytes + sprintf(bytes, "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s", strlen(models), models);
@@ -78,7 +113,7 @@ static void answer(struct client *client, char *body) {
     client->given = 0;
     for (client->words = 1; *text && *text != '}'; text++) client->words += *text == ' ';
     end = stpcpy(bytes, "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n");
-    end = frame(end, DELTA("{\"role\":\"assistant\",\"content\":\"\"}", "null"));
+    if (client->api == CHAT) end = frame(end, DELTA("{\"role\":\"assistant\",\"content\":\"\"}", "null"));
     move(client, &prefill, client->asked + ttft);
   }
   send(client->socket, bytes, end - bytes, MSG_NOSIGNAL);

@@ -7,11 +7,10 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import RELAXED, closed, codes, drafted, measure, measured, only, recorded, reference, row, study, write
+from support import closed, codes, drafted, measure, measured, only, recorded, reference, row, study, write
 
 from bench_core.study.recipe import Closed, Search
 from bench_core.worker import loops, pacing
@@ -106,22 +105,6 @@ def test_a_wait_for_a_place_counts_from_the_schedule(serve):
     )
     assert list(rows.scheduled_s.diff().dropna()) == pytest.approx([0.01] * 7, abs=1e-6)
     assert (rows.sent_s.to_numpy()[1:] >= rows.end_s.to_numpy()[:-1]).all()
-
-
-def test_a_stalled_worker_says_so(serve):
-    def script(call):
-        if call.number == 3:
-            (worker,) = [
-                child for child in psutil.Process().children() if child.cmdline()[-1:] == ["bench_core.worker"]
-            ]
-            worker.suspend()
-            time.sleep(0.2)
-            worker.resume()
-        call.reply()
-
-    point = only(measure(study(serve(script).url, closed(requests=8), thresholds=RELAXED | {"client_lag": "5ms"})))
-    assert codes(point)["client_limited"] == "invalid"
-    assert point["client_lag_max_s"] >= 0.19
 
 
 def test_the_server_counts_exactly_what_was_asked(serve):

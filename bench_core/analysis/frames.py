@@ -16,7 +16,18 @@ from bench_core.record import store
 
 MAX_CHUNKS = 50_000_000
 USUAL_FACTS = ("model", "precision", "gpu", "gpus", "params_b", "active_params_b", "weights_gb", "context")
-_NESTED = ("facts", "setup", "repeat_values", "start_values", "windows", "hours", "marks", "with_failures", "counters")
+_NESTED = (
+    "facts",
+    "setup",
+    "repeat_values",
+    "start_values",
+    "windows",
+    "hours",
+    "marks",
+    "with_failures",
+    "counters",
+    "error_shifts",
+)
 
 
 def points(summaries: list[Summary]) -> pd.DataFrame:

@@ -59,6 +59,8 @@ def times(item: Evidence) -> Figures:
     figures |= {name: metrics.percentile(values, 50) for name, values in medians.items()}
     gaps = item.chunk_gaps.sort_index().cumsum() if item.chunk_gaps is not None else pd.Series()
     lag_s = max((worker.lag_p99_s or 0 for block in item.blocks for worker in block.workers), default=0)
+    if ok.gap_error_s.notna().any():  # with the kernel's stamps, waking late does no harm in itself
+        lag_s = ok.gap_error_s.median()
     if lag_s > max(figures["tpot_p50_s"] or 0, item.study.thresholds.client_lag):
         gaps = gaps.iloc[:0]  # a worker that is more than a token behind reads several at once
     return figures | {

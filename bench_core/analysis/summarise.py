@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from bench_core.analysis import checks, conversations, facts, over_time, resources, speed, witnesses
+from bench_core.analysis import checks, conversations, facts, over_time, resources, speed, timing_error, witnesses
 from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.summary import Summary
 from bench_core.record.folder import part_name
@@ -43,6 +43,7 @@ def summarise(item: Evidence) -> Summary:
         figures |= conversations.figures(item, figures)
     if item.recipe.over_time:
         figures |= over_time.windows(item, figures)
+    figures |= timing_error.figures(item, figures)
     summary = checks.judged(item, Summary(**plain(figures)))
     summary.witnesses = witnesses.testimony(item, summary) if summary.requests_ok else {}
     return summary

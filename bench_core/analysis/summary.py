@@ -211,6 +211,12 @@ class Summary(Struct, kw_only=True):
     client_lag_max_s: Annotated[Real, Quantity("Client lag max", "s")]
     client_first_token_lag_p99_s: Annotated[Real, Quantity("Client first token lag p99", "s")]
     client_cpu_share: Real
+    timestamps: Annotated[str | None, Quantity("Stamped by")]  # kernel, process or mixed
+    ttft_error_p99_s: Annotated[Real, Quantity("TTFT error bound p99", "s")] = None
+    gap_error_max_s: Real = None
+    request_error_p99: Real = None  # the bound on a single request's time, as a share of it
+    error_shifts: dict[str, float] = {}  # the figures that the client's errors may have moved, and by what share
+    withheld: list[str] = []
     client_clock_error_s: Annotated[Real, Quantity("Client clock error", "s")]
 
     # An open loop

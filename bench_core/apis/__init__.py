@@ -21,6 +21,7 @@ class Api(Protocol):
     LENGTH_FIELDS: tuple[str, ...]  # the names of the output limit, in the order to try them
     STREAM_FIELDS: dict[str, Any]  # asked for when streaming, and dropped if the server refuses them
     TEXT_KEYS: tuple[bytes, ...]  # what stands before the text in a plain event
+    TEXT_EVENT: bytes  # how a plain event with a `delta` begins, where they differ in more than their text
 
     def content(self, prompt: Prompt) -> dict[str, Any]:
         """The fields of the body that hold the prompt."""

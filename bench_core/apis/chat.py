@@ -10,6 +10,7 @@ ROUTE = "chat/completions"
 HEADERS: dict[str, str] = {}
 LENGTH_FIELDS = ("max_tokens", "max_completion_tokens")
 STREAM_FIELDS = {"stream_options": {"include_usage": True}}
+TEXT_EVENT = b""
 TEXT_KEYS = (b'"content":', b'"content": ')
 
 

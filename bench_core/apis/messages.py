@@ -11,6 +11,7 @@ ROUTE = "messages"
 HEADERS = {"anthropic-version": "2023-06-01"}  # the newer version refuses sampling fields
 LENGTH_FIELDS = ("max_tokens",)
 STREAM_FIELDS: dict[str, Any] = {}
+TEXT_EVENT = b""
 TEXT_KEYS = (b'"text":', b'"text": ')
 _FINISHES = {
     "end_turn": "stop",

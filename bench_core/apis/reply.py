@@ -152,6 +152,21 @@ def decoded(data: bytes, decoder: "msgspec.json.Decoder[T]") -> T | None:
         raise Malformed("an event is not the JSON of a completion") from None
 
 
+class _Delta(msgspec.Struct, gc=False):
+    delta: str
+
+
+_DELTA = msgspec.json.Decoder(_Delta)
+
+
+def delta_of(data: bytes) -> str | None:
+    """The text of what is the data of exactly one whole event."""
+    try:
+        return _DELTA.decode(data).delta if data.find(b"\n") == len(data) - 2 and data.endswith(b"\n\n") else None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
 def is_rate_limit(error: Any) -> bool:
     """Not every provider says so with status 429."""
     if isinstance(error, dict) and isinstance(error.get("error"), dict):

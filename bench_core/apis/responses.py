@@ -12,6 +12,7 @@ ROUTE = "responses"
 HEADERS: dict[str, str] = {}
 LENGTH_FIELDS = ("max_output_tokens",)
 STREAM_FIELDS: dict[str, Any] = {}
+TEXT_EVENT = b"event: response.output_text.delta\ndata: "
 TEXT_KEYS = (b'"delta":', b'"delta": ')
 _THOUGHTS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 _CALLS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")

@@ -99,6 +99,11 @@ class Request(Struct, kw_only=True, omit_defaults=True, gc=False):
     last_token_s: float | None = None
     latency_s: float | None = None
     ended_s: float | None = None
+    # Bounds on the client's own error: from the send, and from events that were read together
+    ttft_error_s: float | None = None
+    end_error_s: float | None = None
+    gap_error_s: float | None = None
+    kernel_time: bool | None = None  # whether the kernel stamped its events
     resent: bool | None = None
     http_status: int | None = None
     finish_reason: str | None = None

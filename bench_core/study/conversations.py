@@ -112,7 +112,7 @@ class Conversations(Scenario):
         return Recipe(
             {MAIN: load},
             cache="natural",
-            length="free" if self.prompts else "forced",
+            length="free" if self.prompts and self.history == "live" else "forced",  # a live tool call must end
             slo=self.slo.slo() if self.slo else None,
             search=None if users else Search(start=self.start_users, highest=self.max_users, tolerance=self.tolerance),
             overloads=self.slo is not None,

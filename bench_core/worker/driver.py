@@ -1,20 +1,20 @@
 """Drives one worker's share of a block: all its loads, through one client."""
 
 import asyncio
-import select
 from contextlib import nullcontext
 from itertools import count
 from time import perf_counter
 
 from bench_core.record.schema import Health
 from bench_core.study.recipe import Users
+from bench_core.worker import wire
 from bench_core.worker.blocks import Stages
 from bench_core.worker.clients import Client, InProcessClient, SdkClient
 from bench_core.worker.http import HttpClient
 from bench_core.worker.loops import Loop
 from bench_core.worker.orders import Orders, Sink
 from bench_core.worker.users import UsersLoop
-from bench_core.worker.watch import FirstTokenPoller, Watch
+from bench_core.worker.watch import Watch
 
 
 class Driver:
@@ -23,8 +23,8 @@ class Driver:
         kind = SdkClient if orders.client == "openai" else HttpClient
         self._client: Client = in_process or kind(orders.endpoint, orders.timeout_s)
         self._poller = None
-        if isinstance(self._client, HttpClient) and not self._client.tls and hasattr(select, "epoll"):
-            self._poller = self._client.poller = FirstTokenPoller()
+        if isinstance(self._client, HttpClient) and wire.IS_AVAILABLE:
+            self._poller = self._client.poller = wire.Poller()
         self._watch = None if in_process else Watch(self._poller)  # in process, the engine's thread stamps tokens
         request_ids = count(orders.first_request + 1)
         self._loops = {

@@ -77,7 +77,7 @@ class Exchanges:
     ) -> Response:
         """`judge` may amend the row before it is recorded."""
         orders, turn, reply = self._orders, ready.turn, Response(self._api, self._dialect.stream)
-        reply.sent = perf_counter()
+        reply.sent, reply.nearly_over = perf_counter(), turn.output_tokens - 2
         self._sink.sent(structs.replace(row))
         try:
             await sender.exchange(ready.payload, reply)

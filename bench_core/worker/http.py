@@ -1,4 +1,4 @@
-"""The timed stream: HTTP/1.1 straight on the event loop. Each read is stamped before it is parsed."""
+"""Opens the timed stream's connections, through any proxy and TLS, and sends one request at a time on each."""
 
 import asyncio
 import base64
@@ -9,147 +9,15 @@ from time import perf_counter
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import httptools
 import msgspec
 
+from bench_core.worker.connection import Connection
 from bench_core.worker.endpoint import SESSION_HEADER, Endpoint
 from bench_core.worker.response import Response
-from bench_core.worker.watch import FirstTokenPoller
+from bench_core.worker.wire import Poller, Wire
 
 CONNECT_TIMEOUT_S = 30
-MAX_HEADER_BYTES = 256 << 10
 STALE_WITHIN_S = 1.0
-TRAILER_WAIT_S = 5  # for usage, after the finish reason
-END_WAIT_S = 0.02  # for the end of the message, after its last event; then the connection is given up
-
-
-class Connection(asyncio.Protocol):
-    transport: Any
-    reply: Response
-
-    def __init__(self, poller: FirstTokenPoller | None = None) -> None:
-        self._poller = poller
-        self._awaiting: int | None = None  # the socket's number, while the poller has it
-        self.usable = True
-        self.answered = False
-        self._loop = asyncio.get_running_loop()
-        self._parser = httptools.HttpResponseParser(self)
-        self._waiter: asyncio.Future[None] | None = None
-        self._headers: dict[str, str] | None = None
-        self._header_bytes = 0
-        self._now = self._deadline = 0.0
-        self._tunnelling = self._is_hurried = False
-
-    def send(self, payload: bytes, reply: Response, timeout_s: float) -> asyncio.Future[None]:
-        self.reply, self.answered, self._headers, self._header_bytes = reply, False, {}, 0
-        self._tunnelling, self._is_hurried = payload.startswith(b"CONNECT"), False
-        waiter = self._waiter = self._loop.create_future()
-        self._timer = self._loop.call_later(timeout_s, self.abort, "timeout", f"no complete reply in {timeout_s:g} s")
-        if poller := self._poller:
-            self._awaiting = self.transport.get_extra_info("socket").fileno()
-            poller.add(self._awaiting, self.data_received)
-        now = reply.sent = perf_counter()
-        self._deadline = now + timeout_s
-        self.transport.write(payload)
-        if poller and now > poller.next_look:
-            poller.look(now)
-        return waiter
-
-    def data_received(self, data: bytes) -> None:
-        now = self._now = perf_counter()
-        if self._waiter is None:  # nothing was asked: a server's parting word on an idle connection
-            return self.close()
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self.answered = True
-            return self.abort("malformed", "the reply is not valid HTTP. Check the port, and http against https")
-        if self._headers is not None:
-            self.answered = True
-            self._header_bytes += len(data)
-            if self._header_bytes > MAX_HEADER_BYTES:
-                self.abort("malformed", "the reply's headers do not end")
-        elif self.reply.closing and self._waiter is not None:
-            self._hurry()
-        if poller := self._poller:
-            if self._awaiting is not None and self.reply.times:
-                self._leave_poller()
-            if now > poller.next_look:
-                poller.look(now)
-
-    def _leave_poller(self) -> None:
-        if self._poller and self._awaiting is not None:
-            self._poller.remove(self._awaiting)
-            self._awaiting = None
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if self._headers is not None:
-            self._headers[name.decode("latin-1").lower()] = value.decode("latin-1")
-
-    def on_headers_complete(self) -> None:
-        status = self._parser.get_status_code()
-        if status >= 200 and self._headers is not None:
-            self.reply.begin(status, self._headers, self._now)
-            self._headers, self.answered = None, True
-            if self._tunnelling:
-                self._release()
-
-    def on_body(self, body: bytes) -> None:
-        self.reply.feed(body, self._now)
-
-    def on_message_complete(self) -> None:
-        if self._headers is None and not self._tunnelling:
-            self.usable = self._parser.should_keep_alive()
-            self._release()
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self.usable = False
-        if self._waiter is not None and not self.answered:
-            self.reply.fail("closed", "the server closed the connection without a reply")
-        self._release()
-
-    def _hurry(self) -> None:
-        if self.reply.done and (self.reply.failure or self.reply.body):
-            return self.close()
-        if self.reply.done or not self._is_hurried:
-            self._is_hurried = True
-            self._close_in(END_WAIT_S if self.reply.done else TRAILER_WAIT_S)
-
-    def _close_in(self, wait_s: float) -> None:
-        if self._now + wait_s < self._deadline:
-            self._timer.cancel()
-            self._timer = self._loop.call_later(wait_s, self._close_unless_streaming, len(self.reply.times))
-
-    def _close_unless_streaming(self, events: int) -> None:
-        """A finish reason may have come too early."""
-        if self.reply.done or len(self.reply.times) == events:
-            return self.close()
-        self._now = perf_counter()
-        self._timer = self._loop.call_later(
-            self._deadline - self._now, self.abort, "timeout", "no complete reply in time"
-        )
-        self._close_in(TRAILER_WAIT_S)
-
-    def abort(self, status: str, text: str) -> None:
-        self.reply.cut(status, text)
-        self.close()
-
-    def close(self) -> None:
-        self.usable = False
-        self._release()
-        self.transport.abort()
-
-    def _release(self) -> None:
-        if (waiter := self._waiter) is not None:
-            self._waiter = None
-            self._leave_poller()
-            self._timer.cancel()
-            self.reply.end(perf_counter())
-            if not waiter.done():
-                waiter.set_result(None)
-
-    def after_tunnel(self) -> None:
-        self._parser = httptools.HttpResponseParser(self)
 
 
 class HttpClient:
@@ -169,7 +37,7 @@ class HttpClient:
         }
         merged = {name.lower(): f"{name}: {value}\r\n" for name, value in (headers | endpoint.headers).items()}
         self._headers = "".join(merged.values()).encode()
-        self.poller: FirstTokenPoller | None = None
+        self.poller: Poller | None = None
         self._peer: tuple[str, int] | None = None
 
     def sender(self) -> "HttpSender":
@@ -194,16 +62,24 @@ class HttpClient:
         if self._peer is None:  # the name is looked up before the clock starts
             await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         began, peer, self._peer = perf_counter(), self._peer or (host, port), None
-        transport, connection = await loop.create_connection(lambda: Connection(self.poller), *peer)
+        connection = Connection()
+        transport: Any
+        if self.poller:
+            transport = connection.wire = await Wire.connect(*peer, self.poller, connection)
+        else:
+            transport, _ = await loop.create_connection(lambda: connection, *peer)
+            transport.set_write_buffer_limits(0)  # or uvloop holds a small write until the end of its turn
         try:
             self._peer, connection.transport = (transport.get_extra_info("peername") or peer)[:2], transport
-            transport.set_write_buffer_limits(0)  # or uvloop holds a small write until the end of its turn
             if proxy.hostname:
                 await self._tunnel(connection, proxy.username, proxy.password)
             connected = perf_counter()
             if self.tls is None:
                 return connection, connected - began, None
-            connection.transport = await loop.start_tls(transport, connection, self.tls, server_hostname=self.host)
+            if connection.wire:
+                await connection.wire.start_tls(self.tls, self.host)
+            else:
+                connection.transport = await loop.start_tls(transport, connection, self.tls, server_hostname=self.host)
             return connection, connected - began, perf_counter() - connected
         except BaseException:
             transport.abort()

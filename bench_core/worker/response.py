@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import time
 import zlib
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from bench_core.apis import Api, Reader, chat
-from bench_core.apis.reply import UNSAID, Malformed, Reply, is_rate_limit, message_of
+from bench_core.apis.reply import UNSAID, Malformed, Reply, delta_of, is_rate_limit, message_of
 from bench_core.record.schema import Request
 from bench_core.worker import tokens
 from bench_core.worker.framing import Framer
@@ -27,8 +28,13 @@ class Response(Reply):
         self.reader: Reader = api.reader()
         self.streamed = streamed
         self.resent = False
+        self.nearly_over = sys.maxsize  # after this many events
         self.connect_s: float | None = None
         self.tls_s: float | None = None
+        # By how much a time may be too long. None where the client cannot know.
+        self.send_error_s: float | None = None
+        self.first_error_s = self.end_error_s = self.gap_error_s = 0.0
+        self._is_stamped = True
         self.headers_at: float | None = None
         self.ended_at: float | None = None
         self.http_status: int | None = None
@@ -40,6 +46,8 @@ class Response(Reply):
         self._text_keys = api.TEXT_KEYS
         self._pattern = _NO_PATTERN  # the bytes before and after the text of the last event
         self._was_plain = False
+        self._text_event = api.TEXT_EVENT
+        self._expected = b""  # how the next event begins, if it is a TEXT_EVENT as the last one was
 
     def begin(self, status: int, headers: dict[str, str], now: float) -> None:
         self.http_status, self.headers, self.headers_at = status, headers, now
@@ -49,26 +57,46 @@ class Response(Reply):
         if headers.get("content-encoding") in ("gzip", "deflate"):
             self._inflate = zlib.decompressobj(zlib.MAX_WBITS | 32)
 
-    def feed(self, data: bytes, now: float) -> None:
+    def take_plain(self, data: bytes, now: float) -> bool:
         """Most events are the one before with other text. Those need no parsing, which halves the cost of a token."""
         head, tail = self._pattern
-        if head and data.startswith(head) and data.endswith(tail) and _PLAIN(text := data[len(head) : -len(tail)]):
-            self._size += len(data)
-            if self._size <= MAX_REPLY_BYTES:
-                self.times.append(now)
-                self.texts.append(text.decode(errors="replace"))
-                return
-        self._pattern, count = _NO_PATTERN, len(self.times)
+        if head and data.startswith(head) and data.endswith(tail) and _PLAIN(raw := data[len(head) : -len(tail)]):
+            text: str | None = raw.decode(errors="replace")
+        else:
+            name = self._expected
+            text = delta_of(data[len(name) :]) if name and data.startswith(name) else None
+        if not text or self._size + len(data) > MAX_REPLY_BYTES:
+            return False
+        self._size += len(data)
+        self.times.append(now)
+        self.texts.append(text)
+        return True
+
+    def feed(self, data: bytes, now: float) -> None:
+        if self.take_plain(data, now):
+            return
+        self._pattern, self._expected, count = _NO_PATTERN, b"", len(self.times)
         self._parse(data, now)
         if len(self.times) == count + 1 and self._was_plain and self._framer and self._framer.took_whole:
             opening, found, closing = data.partition(b'"%b"' % self.texts[-1].encode(errors="replace"))
-            if (
-                found
-                and opening.endswith(self._text_keys)
-                and found not in closing
-                and not (self._inflate or self.closing)
-            ):
+            if self._inflate or self.closing:
+                return
+            if self._text_event and data.startswith(self._text_event):
+                self._expected = self._text_event
+            elif found and opening.endswith(self._text_keys) and found not in closing:
                 self._pattern = (opening + b'"', b'"' + closing)
+
+    def bound(self, tokens_before: int, was_closing: bool, window_s: float, is_stamped: bool) -> None:
+        """After a read. Only its last event has a time of its own; any other may have come `window_s` sooner."""
+        added = len(self.times) - tokens_before
+        if self.body:  # not a stream: it is read when it is whole
+            self.end_error_s, self._is_stamped = 0.0 if is_stamped else window_s, is_stamped
+        if added or self.closing != was_closing:
+            error_s = 0.0 if is_stamped and added == 1 and not self.closing else window_s
+            self.first_error_s = self.first_error_s if tokens_before else error_s
+            self.end_error_s = error_s if added else max(error_s, self.end_error_s)
+            self.gap_error_s = max(self.gap_error_s, error_s if added else 0)
+            self._is_stamped &= is_stamped
 
     def _parse(self, data: bytes, now: float) -> None:
         try:
@@ -179,6 +207,10 @@ class Response(Reply):
                 row.ttft_s, row.last_token_s = self._since(self.times[0]), self._since(self.times[-1])
                 row.first_answer_s = None if answer_at is None else self._since(self.times[answer_at])
         tokens.record(row, self, usage, tokenizer, self.streamed)
+        if self.send_error_s is not None:
+            row.ttft_error_s = round(self.send_error_s + self.first_error_s, 6) if row.ttft_s else None
+            row.end_error_s = round(self.send_error_s + self.end_error_s, 6)
+            row.gap_error_s, row.kernel_time = round(self.gap_error_s, 6), self._is_stamped
         if self.calls:
             row.tool_calls, row.tool_call_s = len(self.calls), self._since(self.calls_whole_at or self.finished_at)
         if row.finish_reason == UNSAID:

@@ -139,9 +139,13 @@ def single_chunk(item: Evidence, point: Summary) -> Seen:
 
 @check("replies came in lumps", since=2)
 def buffered(item: Evidence, point: Summary) -> Seen:
-    ok, limits = item.ok[["lump_tokens", "output_tokens", "ttft_s", "last_token_s"]], item.thresholds
+    ok, limits = (
+        item.ok[["lump_tokens", "output_tokens", "ttft_s", "last_token_s", "gap_error_s", "tpot_s"]],
+        item.thresholds,
+    )
+    is_ours = ok.gap_error_s > (ok.lump_tokens * ok.tpot_s / 2).clip(lower=limits.client_lag)  # we were not reading
     is_large = (ok.lump_tokens > limits.lump_tokens) & (ok.lump_tokens > limits.lump_share * ok.output_tokens)
-    lumpy = ok[is_large & (ok.last_token_s > ok.ttft_s)]
+    lumpy = ok[is_large & ~is_ours & (ok.last_token_s > ok.ttft_s)]
     if len(lumpy) <= limits.odd_replies * len(ok):
         return None
     return "caveat", (

@@ -3,11 +3,36 @@
 from bench_core import metrics
 from bench_core.analysis.checks.check import Seen, check, severity_if
 from bench_core.analysis.evidence import Evidence
-from bench_core.analysis.summary import Summary
+from bench_core.analysis.summary import QUANTITIES, Summary
+
+_REMEDY = "Free this machine, or raise `workers`."
+_NOTABLE_PAUSE_S = 0.1
 
 
 @check("the measuring client could not keep up")
 def client_limited(item: Evidence, point: Summary) -> Seen:
+    if point.request_error_p99 is None:
+        return _by_lag(item, point)
+    limits, seen = item.thresholds, []
+    moved = {name: shift for name, shift in point.error_shifts.items() if name != "longest_gap_s"}
+    if (point.gap_error_max_s or 0) > _NOTABLE_PAUSE_S:
+        moved = point.error_shifts
+    for name, shift in moved.items():
+        fate = ", so it is withheld" * (name in point.withheld)
+        seen.append(f"{QUANTITIES[name].label} may be off by {shift:.0%}{fate}.")
+    if not moved and point.request_error_p99 > limits.client_lag_invalid:
+        seen.append(f"Single requests may be off by {point.request_error_p99:.0%}, though the figures shown hold.")
+    delivered = (point.achieved_concurrency or 0) / point.concurrency if point.concurrency else 1
+    is_busy = (point.client_lag_p99_s or 0) > limits.client_lag or (point.client_cpu_share or 0) > limits.client_cpu
+    if is_busy and delivered < limits.load_reached:
+        seen.append(f"It delivered {delivered:.0%} of the load, so throughput is too low.")
+    medians = {"ttft_p50_s", "latency_p50_s"} & set(point.withheld)
+    is_ruined = len(medians) == 2 or (medians and point.has_limits)
+    return (severity_if(is_ruined), f"The worker was late. {' '.join(seen)} {_REMEDY}") if seen else None
+
+
+def _by_lag(item: Evidence, point: Summary) -> Seen:
+    """Where requests keep no bound on their error, the worker's own lag stands for it."""
     limits, cpu = item.thresholds, point.client_cpu_share or 0
     pairs = [(point.client_first_token_lag_p99_s, point.ttft_p50_s), (point.client_lag_p99_s, point.latency_p50_s)]
     late = [(lag / time, lag) for lag, time in pairs if time and lag and lag > limits.client_lag]
@@ -16,7 +41,7 @@ def client_limited(item: Evidence, point: Summary) -> Seen:
         return None
     return severity_if(share > limits.client_lag_invalid), (
         f"The worker ran up to {lag * 1e3:.1f} ms late (p99) and used {cpu:.0%} of a core, so times may be too long "
-        "and throughput too low. Free this machine, or raise `workers`."
+        f"and throughput too low. {_REMEDY}"
     )
 
 
