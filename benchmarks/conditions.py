@@ -46,7 +46,7 @@ def cpu_between(log: Path, *replies: int) -> Iterator[list[tuple[float, float]]]
     def read(over: threading.Event) -> None:
         processes: list[psutil.Process] = []
         for count in replies:
-            while log.read_bytes().count(b"\n") < count + 10 and not over.wait(0.1):  # the probes are in it too
+            while log.read_bytes().count(b"\n") < count and not over.wait(0.1):
                 pass
             processes = processes or _clients()
             seconds = 0.0

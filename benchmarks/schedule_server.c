@@ -106,7 +106,8 @@ static void answer(struct client *client, char *body) {
   if (strstr(client->request, "tokenize")) text = NULL;
   if (!limit || !text) {
     const char *models = "{\"object\":\"list\",\"data\":[{\"id\":\"schedule\"}]}";
-    end = bytes + sprintf(bytes, "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s", strlen(models), models);
+    end = bytes + sprintf(bytes, "HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s",
+                          strstr(client->request, "POST") ? "404 Not Found" : "200 OK", strlen(models), models);
   } else {
     client->asked = clock_ns();
     client->wanted = atoi(limit + strlen("_tokens\":"));

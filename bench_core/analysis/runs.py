@@ -13,6 +13,7 @@ import msgspec
 import pandas as pd
 
 from bench_core.analysis import comparisons, frames, history, limits, settling
+from bench_core.analysis.checks import CHECKS
 from bench_core.analysis.comparisons import METRICS, Comparison, Judge, Pair
 from bench_core.analysis.loading import Run, latest_run, merged, read_run
 from bench_core.analysis.summarise import plain
@@ -115,8 +116,12 @@ class Runs:
 
     @cached_property
     def findings(self) -> pd.DataFrame:
-        rows = [(p.id, p.label, f.code, f.severity, f.message) for p in self.summaries for f in p.findings]
-        return pd.DataFrame(rows, columns=["point", "label", "code", "severity", "message"])
+        rows = [
+            (p.id, p.label, f.code, f.severity, f.message, CHECKS[f.code].words)
+            for p in self.summaries
+            for f in p.findings
+        ]
+        return pd.DataFrame(rows, columns=["point", "label", "code", "severity", "message", "meaning"])
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:

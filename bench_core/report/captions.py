@@ -33,6 +33,12 @@ def caption(
     return " ".join(dict.fromkeys(filter(None, parts)))
 
 
+def brief(points: Sequence[Summary], note: str) -> str:
+    """For the article. A figure that is not a measurement of ours still says so."""
+    origins = (found.message for point in points for found in point.findings if found.code in ORIGINS)
+    return " ".join(dict.fromkeys(filter(None, [*origins, note])))
+
+
 def _bases(points: list[Summary]) -> list[str]:
     users: dict[str, dict[str, None]] = {}
     for point in points:

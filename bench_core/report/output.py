@@ -16,7 +16,7 @@ from bench_core.report.exports import Exports
 from bench_core.report.figure import Chart
 from bench_core.report.table import Table
 
-DRAFT = "draft.md"
+DRAFT, ARTICLE = "draft.md", "article.md"
 _ROWS_IN_VIEW = 18  # the page gives a table that much height
 _IN_JUPYTERLAB = (  # which would break a figure from its interval, and set prose to the right
     "<style>.jp-RenderedHTML .table :is(td.word, td.number) {white-space: nowrap}"
@@ -35,6 +35,7 @@ class Output:
         self.owner: Hashable = None  # the cell of another notebook that is being run
         self._owners: dict[tuple[str, str], Hashable] = {}
         self._prose: list[str] = []
+        self.article: list[str] | None = None  # its pieces, while it is being written
 
     def own_name(self, kind: str, name: str) -> str:
         """Two notebooks may use one name. The later one's file gets a number."""
@@ -108,7 +109,11 @@ class Output:
         self.shown += 1
         if html:
             self.aside(html, markdown)
-        if self.exports and self._draft:
+        if self.article is not None:
+            self.article.append(markdown.strip() if self.article else markdown.removeprefix("#"))  # that is its title
+            if self.exports and self._draft:
+                self.exports.write({ARTICLE: ("\n\n".join(self.article) + "\n").encode()})
+        elif self.exports and self._draft:
             self._draft.add(markdown)
             self.exports.write({DRAFT: self._draft.text().encode()})
         while self.exports and self.exports.remarks:

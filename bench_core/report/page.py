@@ -13,7 +13,7 @@ from bench_core.analysis.summary import Summary
 from bench_core.errors import BadInput, NotMade, stops_the_notebook, suggest
 from bench_core.record.folder import read_manifest, slug
 from bench_core.report import figure, methods, reading, results, table, words, writers
-from bench_core.report.captions import caption
+from bench_core.report.captions import brief, caption
 from bench_core.report.draft import Draft
 from bench_core.report.exports import Exports
 from bench_core.report.output import Output, Silent
@@ -34,6 +34,8 @@ RECORD_SECTIONS = {
     "glossary": methods.glossary,
 }
 _RECORD_TABLES = ("results", "findings", "witnesses", "targets", "network", "engines")
+ARTICLE_SECTION = "article"  # whose output goes into article.md, and not into the draft
+_ARTICLE_COLUMNS = 7
 SCENARIOS = "scenarios"  # stands for all sections of the study's scenario notebooks
 
 
@@ -119,8 +121,13 @@ class Page:
         records = rows[[key for key in wanted if key in rows]].to_dict("records")
         if not any(table.is_filled(key, records) for key in spec):
             raise BadInput("these rows and columns hold nothing to show.")
-        name, pivot = self._output.own_name("table", slug(name)), (across, values) if across else None
-        self._output.table(table.build(name, title, records, spec, note, self._behind(rows), pivot))
+        in_article, points = self._output.article is not None, self._behind(rows)
+        name = self._output.own_name("table", slug(f"{ARTICLE_SECTION}-{name}" if in_article else name))
+        if in_article:  # which gives its caveats once, and has room for few columns
+            spec = dict([item for item in spec.items() if table.is_filled(item[0], records)][:_ARTICLE_COLUMNS])
+        made = table.build(name, title, records, spec, note, points, (across, values) if across else None)
+        made.caption = brief(points, "") if in_article else made.caption
+        self._output.table(made)
 
     def figure(
         self,
@@ -142,6 +149,7 @@ class Page:
         yield from drawing
         points = self._behind(data)
         text = caption(points, drawing.keys, f"{note} {self._not_drawn(points)}", drawing.has_intervals)
+        text = text if self._output.article is None else brief(points, note)
         name = self._output.own_name("figure", slug(name))
         self._output.chart(drawing.finish(name, title, text, with_svg=self._output.exports is not None))
 
@@ -171,6 +179,8 @@ class Page:
         names = cell_code.namespace(notebook)
         names |= values | {"runs": page._runs, "page": page}
         outer, code = output.owner, []
+        if name == ARTICLE_SECTION:
+            output.article = []
         try:
             for cell in notebook.section(name):
                 if not cell.is_code:
@@ -188,6 +198,8 @@ class Page:
         finally:
             output.owner = outer
             output.hold(None)
+            if name == ARTICLE_SECTION:
+                output.article = None
 
     def _show_stored(self, notebooks: Sections) -> None:
         shown = {*self._output.tables, *_RECORD_TABLES}

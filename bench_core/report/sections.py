@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,8 @@ class Sections:
 
     def _of_report(self) -> list[Notebook]:
         report = self._notebooks(trusted.report_notebook(self._runs.sources[0].study), "report")
-        return [*report, *self._notebooks(trusted.history_notebook(), "history")]
+        further = (self._notebooks(trusted.by_name(name), name) for name in ("history", "article"))
+        return [*report, *chain(*further)]
 
     def _of_parts(self) -> Iterator[tuple[Run, str, str, list[Notebook]]]:
         for run in self._runs.sources:

@@ -31,8 +31,8 @@ def scenario_notebook(study: Study, scenario: str) -> Path | None:
     return _here(study.scenario(scenario).source, study.scenario(scenario).notebook)
 
 
-def history_notebook() -> Path | None:
-    return _here(None, "history")
+def by_name(name: str) -> Path | None:
+    return _here(None, name)
 
 
 def report_notebook(study: Study) -> Path:

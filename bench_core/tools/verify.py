@@ -20,8 +20,8 @@ from bench_core.errors import BadInput, Explained
 from bench_core.record import folder, integrity, provenance, store
 from bench_core.record.schema import METHOD
 from bench_core.report import writers
-from bench_core.report.output import DRAFT
-from bench_core.report.page import every_section
+from bench_core.report.output import ARTICLE, DRAFT
+from bench_core.report.page import ARTICLE_SECTION, every_section
 from bench_core.report.table import Table
 
 _TOLERANCE = 1e-9  # sums may round otherwise on another processor
@@ -162,8 +162,13 @@ def _changed_tables(run: Path, runs: Runs, files: Collection[str]) -> list[str]:
         points = [point for point in whole.points if point.part == name]
         alone = dataclasses.replace(whole, parts={name: part}, points=points, is_whole=False)
         places += changed(f"{name}/", Runs([alone], runs.settings))[1]
-    shown = [table for table in tables if f"tables/{table.name}.md" in files]
-    for name, write, mark in ((DRAFT, writers.markdown, _MARKDOWN_RULE), ("index.html", writers.html, "(?i)<table")):
+    every = [table for table in tables if f"tables/{table.name}.md" in files]
+    in_article = [table for table in every if table.name.startswith(f"{ARTICLE_SECTION}-")]
+    for name, shown, write, mark in (
+        (DRAFT, [table for table in every if table not in in_article], writers.markdown, _MARKDOWN_RULE),
+        (ARTICLE, in_article, writers.markdown, _MARKDOWN_RULE),
+        ("index.html", every, writers.html, "(?i)<table"),
+    ):
         if name in files:
             page = bare(text := read(name))
             places += [f"{name} ({table.name})" for table in shown if bare(write(table)) not in page]
