@@ -364,3 +364,26 @@ def test_the_report_finds_where_a_small_cache_collapses_and_each_conversation_ke
     assert "ref loses its cache at 24 users" in said(runs, "conversations")
     workers = measured(runs).groupby(["point", "conversation"], observed=True).worker
     assert (workers.nunique().max(), set(workers.first())) == (1, {0, 1})
+
+
+def test_an_opening_greeting_does_not_cost_the_system_prompt(converse):
+    turns = (("system", "be brief"), ("assistant", "How can I help?"), ("user", "one"))
+    Path("own.jsonl").write_text(json.dumps({"messages": [{"role": who, "content": text} for who, text in turns]}))
+    converse(server := Server(), prompts="own.jsonl")
+    assert [message["role"] for message in server.bodies[0][1]["messages"]] == ["system", "user"]
+
+
+def test_the_mix_of_conversations_does_not_depend_on_the_number_of_users(converse):
+    Path("own.jsonl").write_text("\n".join(json.dumps({"turns": ["hi"] * turns}) for turns in (1, 19)))
+    rows = converse(Server(), prompts="own.jsonl", users=8, turns=None, duration="100s", output_tokens=2)
+    assert (rows.turns == 1).mean() == pytest.approx(1 / 20, abs=0.04)
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_a_load_under_which_the_server_breaks_down_misses_its_limits(serve, repeats):
+    def script(call):
+        call.reply() if call.number < 60 else call.answer(500, {})
+
+    keys = {"users": None, "start_users": 2, "slo": {"ttft": "60s", "attainment": 0.5}, "repeats": repeats}
+    runs = measure(study(serve(script).url, scenario(**keys, system_tokens=0, output_tokens=8)))
+    assert [(point["users"], point["limits_met"]) for point in runs.entries] == [(1, False), (2, False)]

@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
+import simulations
 from support import closed, invoke, recorded, reference, said, steady, study, table_of
 
 import bench_core
+from bench_core.analysis import gate
 
 SCENARIO = closed(concurrency=[1, 2], repeats=3)
 
@@ -94,3 +96,10 @@ def test_several_runs_pair_each_target_with_the_baseline_of_its_own_run():
         recorded(data, lambda point, seconds=seconds: steady(point, seconds), out=name)
     compared = bench_core.load_runs("old", "new").compare(metrics="latency")
     assert list(zip(compared.target, compared.ratio, compared.verdict, strict=True)) == [("b", 1, "tie")] * 2
+
+
+def test_a_search_that_the_new_run_left_out_is_no_pass():
+    points = [simulations.point("t", [0, 0.001, 0.002], sent=name) for name in "ab"]
+    points[1].step_of = "search"
+    assert gate.judge([points] * 3, points, [simulations.METRIC], 0.05, None).verdict == "pass"
+    assert gate.judge([points] * 3, points[:1], [simulations.METRIC], 0.05, None).verdict == "cannot_tell"

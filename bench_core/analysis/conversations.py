@@ -65,6 +65,7 @@ def _limits(item: Evidence) -> Figures:
     if not slo or not all(block.is_done for block in item.blocks):
         return {}
     met = pd.Series(metrics.within_limits(slo, rows, rows.request.map(item.longest_gap_s)), rows.index)
+    met &= ~rows.block.isin([block.block for block in item.blocks if block.status == "failing"])  # it broke down
     stretch = rows.block * _STRETCHES + rows.groupby("block").cumcount() * _STRETCHES // rows.groupby(
         "block"
     ).block.transform("size")

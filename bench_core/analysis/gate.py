@@ -123,10 +123,13 @@ def judge(
             "their recipes differ (lengths, load, sampling or prompts)" if has_names else "no target has the same name"
         )
         raise BadInput(f"these runs have no point in common: {why}.")
+    searches_in_common = {run[key].step_of for key in latest for run in (earlier[-1], latest) if key in earlier[-1]} - {
+        None
+    }
     rows, cases, changed = [], [], dict[str, None]()
     for key, known in (earlier[-1] | latest).items():
         point, olds = latest.get(key), [run[key] for run in earlier if key in run and run[key].verdict != "skipped"]
-        if known.step_of and not (point and olds):  # searches need not try the same loads
+        if known.step_of in searches_in_common and not (point and olds):  # they need not try all the same loads
             continue
         for name in (name for name in NEVER_POOLED for old in olds if old.setup[name] != known.setup[name]):
             raise BadInput(f"{known.id} was measured by different methods: the {name} differs between the runs.")
@@ -137,7 +140,7 @@ def judge(
         changed |= dict.fromkeys(f"{known.target}: {change}" for change in changes(olds[-1], known))
         for metric in metrics:
             usable = [old for old in olds if old.is_usable and getattr(old, metric)]
-            if usable or getattr(known, metric):
+            if usable or getattr(known, metric) or metric in known.withheld:
                 rows.append(row := Row(**about, metric=metric, new=getattr(known, metric), base_runs=len(usable)))  # type: ignore[arg-type]
                 row.reason = None if usable and row.new else "one side lacks this figure"
                 cases += [] if row.reason else [_Case(row, metric, known, usable)]

@@ -230,18 +230,18 @@ class Measurement:
         if not (search and slo):
             await self._block(point, block)
             return
-        met, duration_s = dict[float, bool](), point.recipe.main.duration_s or 0
+        met, duration_s, has_judged = dict[float, bool](), point.recipe.main.duration_s or 0, False
         while (rate := pacing.next_rate(search, met, duration_s, point.load == "users")) is not None:
-            step = point.step(rate)
-            for trial in range(step.blocks):
-                await self._block(step, trial)
-                if step.id in self.given_up and not self._is_done(step, trial):
+            step, trials = point.step(rate), list[Block]()
+            while len(trials) < step.blocks and not (trials and trials[-1].status == "failing"):
+                await self._block(step, len(trials))
+                if not self._is_done(step, len(trials)):
                     return
-            trials = [self.blocks[step.id, n] for n in range(step.blocks) if (step.id, n) in self.blocks]
-            if len(trials) < step.blocks or not all(trial.is_done for trial in trials):
-                return
+                trials.append(self.blocks[step.id, len(trials)])
             within, judged = sum(trial.met or 0 for trial in trials), sum(trial.judged or 0 for trial in trials)
-            met[rate] = metrics.attainment(within, judged, len(trials) * (step.requests or 0)) >= slo.attainment
+            has_judged |= judged > 0  # the first few users may all be pausing for the whole of a short trial
+            attained = metrics.attainment(within, judged, len(trials) * (step.requests or 0))
+            met[rate] = trials[-1].status != "failing" and (attained >= slo.attainment or not has_judged)
         now = self.now_s()
         journal.log(
             self.part,

@@ -97,7 +97,7 @@ class Poller:
         for number, _ in events:
             if wire := wires.get(number):
                 since = self._looked if wire.is_awaiting else self._drained
-                if wire.read_at > since:
+                if wire.read_at > since or wire.has_backlog:
                     since = wire.read_at
                 # Bytes that may have come before a step of the wall clock have a stamp that cannot be placed.
                 wire.read(since, began, self._offset if since >= self._stepped else None)
@@ -122,7 +122,7 @@ class Wire:
         self._tls: ssl.SSLObject | None = None
         self._shaking: asyncio.Future[None] | None = None
         self._unsent = memoryview(b"")
-        self._is_closed = self.is_awaiting = False
+        self._is_closed = self.is_awaiting = self.has_backlog = False
         self.number, self.read_at = connected.fileno(), perf_counter()
         poller.add(self)
 
@@ -206,7 +206,8 @@ class Wire:
         if not data:
             return self._lose()
         at, is_stamped = perf_counter(), False
-        self.read_at = began if len(data) < _READ_BYTES else since
+        self.has_backlog = len(data) == _READ_BYTES
+        self.read_at = since if self.has_backlog else began
         if extras and offset is not None:
             seconds, nanoseconds = _TIMESPEC.unpack(extras[0][2])
             if (stamp := seconds - offset + nanoseconds * 1e-9) <= at:

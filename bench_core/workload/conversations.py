@@ -26,16 +26,21 @@ class Conversations:
         self._has_waits = any(wait_s is not None for wait_s in self._waits())
         self._system = self._text(-1, self._load.system_tokens)
 
+    def _item(self, number: int) -> int:
+        """Each pass of the file starts somewhere else, or a user could draw the same conversation every time."""
+        passes, at = divmod(number, len(self._sources))
+        return (at + (passes and random.Random(passes).randrange(len(self._sources)))) % len(self._sources)
+
     def length(self, number: int) -> int:
         if not self._sources:
             return self._load.turns or 1
-        source = self._sources[number % len(self._sources)]
+        source = self._sources[self._item(number)]
         recorded = len(source.steps if isinstance(source, Recording) else source.calls)
         return min(recorded, self._load.turns or recorded)
 
     def __getitem__(self, number: int) -> Iterator[Turn]:
         """Each turn is made when it is asked for, so that memory holds only the history."""
-        source = self._sources[number % len(self._sources)] if self._sources else None
+        source = self._sources[self._item(number)] if self._sources else None
         if isinstance(source, Traced):
             return self._traced(number, source)
         return self._recorded(number, source) if source else self._synthetic(number)
@@ -91,7 +96,7 @@ class Conversations:
         for turn, step in enumerate(source.steps[: self.length(number)]):
             size = len(json.dumps(step.reply)) // _CHARACTERS_A_TOKEN if step.reply else _USUAL_REPLY_TOKENS
             output = self._length(self._load.output_tokens, "output", number, turn) or size
-            made = Turn(step.messages, None, output, number % len(self._sources), tools=source.tools)
+            made = Turn(step.messages, None, output, self._item(number), tools=source.tools)
             made.words = sum(len(message["content"].split()) for message in step.messages)
             made.wait_s = self.wait_s(number, turn, step.wait_s)
             made.reply = step.reply or self._made_up(number, turn, output)
@@ -121,6 +126,6 @@ class Conversations:
             tail = self._writer.passage(self._work.nonce - number * _STRIDE - turn - 1, turn, rest) if rest > 0 else ""
             text = ("".join(map(texts.__getitem__, blocks)) + tail).rstrip()
             made = Turn([{"role": "user", "content": text}], None, max(round(call.output_tokens * scale), 1))
-            made.item, made.words, made.is_whole = number % len(self._sources), words, True
+            made.item, made.words, made.is_whole = self._item(number), words, True
             made.wait_s, made.seen_share = self.wait_s(number, turn, call.wait_s), call.seen_tokens / call.input_tokens
             yield made

@@ -91,7 +91,8 @@ def _add(recording: Recording, entry: dict[str, Any], is_own_turn: bool = False)
             reply["tool_calls"] = calls
         if fields.get("reasoning_content"):
             reply["reasoning_content"] = str(fields["reasoning_content"])
-        if steps and steps[-1].reply is None:  # one that opens a conversation, or follows another, answers nothing
+        # One that opens a conversation, or follows another, answers nothing.
+        if steps and steps[-1].reply is None and steps[-1].messages[-1]["role"] != "system":
             steps[-1].reply = reply
         return
     if not steps or steps[-1].reply or (is_own_turn and steps[-1].messages[-1]["role"] == "user"):

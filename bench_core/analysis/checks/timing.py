@@ -100,9 +100,10 @@ def queued(item: Evidence, point: Summary) -> Seen:
 def stalls(item: Evidence, point: Summary) -> Seen:
     if (point.stalled_share or 0) <= item.thresholds.stalled_share:
         return None
+    longest = f", the longest for {point.longest_gap_s:,.2f} s" if point.longest_gap_s else ""
     return "note", (
-        f"{point.stalled_share:.0%} of replies stalled between two tokens, the longest for {point.longest_gap_s:,.2f} "
-        "s, which a median hides. The usual cause is another request's prompt being read."
+        f"{point.stalled_share:.0%} of replies stalled between two tokens{longest}, which a median hides. The usual "
+        "cause is another request's prompt being read."
     )
 
 
