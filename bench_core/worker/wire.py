@@ -19,7 +19,7 @@ _TIMESPEC = struct.Struct("ll")
 _READ_BYTES = 1 << 14
 _MANY = 32  # wires, from which it is cheaper to look every millisecond than to be woken by each read
 _LOOK_S = 0.001
-_BATCH = 128  # reads, after which the loop may send again
+_BATCH = 32  # reads, after which the loop may send again
 _STEP_S = 0.0001  # a larger change between the two clocks is a step of the wall clock
 
 
