@@ -387,3 +387,19 @@ def test_a_load_under_which_the_server_breaks_down_misses_its_limits(serve, repe
     keys = {"users": None, "start_users": 2, "slo": {"ttft": "60s", "attainment": 0.5}, "repeats": repeats}
     runs = measure(study(serve(script).url, scenario(**keys, system_tokens=0, output_tokens=8)))
     assert [(point["users"], point["limits_met"]) for point in runs.entries] == [(1, False), (2, False)]
+
+
+def test_a_pause_that_is_no_number_is_refused():
+    weka("a.json", 1000)
+    Path("weka/a.json").write_text(Path("weka/a.json").read_text().replace('"think_time": 1', '"think_time": NaN'))
+    with pytest.raises(BadInput, match="a.json:1.*think_time"):
+        drafted(study("localhost:1", scenario(trace="weka")))
+
+
+def test_the_methods_say_what_was_sent_and_that_it_was_scaled(converse):
+    converse(server := Server(), length_scale=0.5)
+    rows = [{key: value for key, value in msgspec.to_builtins(row).items() if key != "request"} for row in server.rows]
+    text = said(recorded(study("localhost:1", scenario(length_scale=0.5)), lambda point: rows), "methods")
+    assert (
+        "a history of live replies, and paused for at most 5 min after each reply, with lengths scaled by 0.5" in text
+    )

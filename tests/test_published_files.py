@@ -114,3 +114,8 @@ def test_a_spreadsheet_that_is_large_only_inside_is_refused():
 def test_a_line_past_the_limit_of_prompts_is_refused():
     with pytest.raises(BadInput, match="limit of 1,000,000 rows"):
         texts(write("a\n" * 1_000_001, "p.txt"))
+
+
+def test_the_fence_around_a_copied_table_is_no_prompt():
+    Path("p.csv").write_text("```csv\nprompt,expected\nWhy?,yes\n```\n")
+    assert [item.text for item in files.read_items(Path("p.csv"))] == ["Why?"]

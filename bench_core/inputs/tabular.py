@@ -110,7 +110,8 @@ def _header_at(lines: Lines, is_header: IsHeader) -> int | None:
 
 
 def _filled(lines: Iterable[tuple[int, list[Any]]]) -> Iterator[tuple[int, list[Any]]]:
-    return ((line, cells) for line, cells in lines if any(str(cell).strip() for cell in cells))
+    """A table that was copied from a chat still has the fence around it."""
+    return (row for row in lines if not re.fullmatch(r"(```\w*)?", "".join(map(str, row[1])).strip()))
 
 
 def _parquet(path: Path, limit: int) -> Rows:

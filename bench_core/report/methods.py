@@ -16,7 +16,7 @@ from bench_core.report.output import Output
 from bench_core.report.table import build
 from bench_core.report.words import counted, seconds
 from bench_core.study import keys
-from bench_core.study.recipe import AnyLoad, Open, Recipe, Rounds
+from bench_core.study.recipe import AnyLoad, Open, Recipe, Rounds, Users
 
 _GLOSSARY = {
     "Token": "The unit in which a model reads and writes: about three quarters of an English word.",
@@ -88,10 +88,14 @@ def _load_words(load: AnyLoad) -> str:
     if isinstance(load, Open):
         schedule = "recorded" if load.text == "trace" else load.arrivals
         return f"requests left on a {schedule} schedule, whatever the server did"
+    if isinstance(load, Users):
+        replies = "whole prompts of a trace" if load.text == "trace" else f"a history of {load.history} replies"
+        scaled = f", with lengths scaled by {load.length_scale:g}" if load.length_scale != 1 else ""
+        return f"each user sent {replies}, and paused for at most {seconds(load.max_think_s)} after each reply{scaled}"
     if not isinstance(load, Rounds):
         return "each stream was refilled at once"
     measured = f", in {load.rounds} measured rounds after {load.warmup // load.streams} of warm-up"
-    return "requests left together from a barrier" + (measured if load.rounds else "")
+    return "requests left together from a barrier" + (measured if (load.rounds or 0) > 1 else "")
 
 
 def _recipe_words(recipe: Recipe, points: list[Summary]) -> str:
@@ -109,7 +113,12 @@ def _recipe_words(recipe: Recipe, points: list[Summary]) -> str:
     if durations := dict.fromkeys(seconds(point.duration_s) for point in points if point.duration_s):
         said.append(f"for {' and '.join(durations)}, gaps kept")
     if recipe.repeats > 1:
-        said.append(f"in {recipe.repeats} repeats with warm-ups left out")
+        count = f"{recipe.fewest_repeats} to {recipe.repeats}" if recipe.settle else recipe.repeats
+        said.append(f"in {count} repeats with warm-ups left out")
+    if recipe.restarts and any(point.launched for point in points):
+        said.append("each on a new start of the server")
+    if recipe.spread_s:
+        said.append(f"spread over {seconds(recipe.spread_s)}")
     if recipe.main.text == "prompts":
         said.append("on the study's own prompts")
     if recipe.client == "openai":

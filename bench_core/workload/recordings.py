@@ -2,16 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+import msgspec
+from msgspec import Meta, Struct
 
 from bench_core.errors import BadInput
 from bench_core.workload import files
 from bench_core.workload.files import Messages
 
 _COLUMNS = (*files.PROMPT_COLUMNS, *files.OTHER_PROMPT_COLUMNS)
-_MAX_WAIT_S = 7 * 86400
+_Wait = Annotated[float, Meta(ge=0, le=7 * 86400)]
 
 
 class Step(Struct):
@@ -109,6 +110,7 @@ def _add(recording: Recording, entry: dict[str, Any], is_own_turn: bool = False)
 
 
 def _wait(value: Any) -> float | None:
-    if value is not None and (isinstance(value, dict | list) or not 0 <= float(value) <= _MAX_WAIT_S):
-        raise ValueError("delay_seconds must be a number of seconds, up to seven days")
-    return None if value is None else float(value)
+    try:
+        return msgspec.convert(value, _Wait | None, strict=False)  # type: ignore[no-any-return]
+    except msgspec.ValidationError:
+        raise ValueError("delay_seconds must be a number of seconds, up to seven days") from None

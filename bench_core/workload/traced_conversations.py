@@ -37,7 +37,7 @@ class _WekaRequest(Struct):
     input_tokens: _Tokens | None = msgspec.field(name="in", default=None)
     out: _Tokens = 0
     hash_ids: list[int] = []
-    think_time: float | None = None
+    think_time: Annotated[float, Meta(ge=-1e9, le=1e9)] | None = None
     requests: list["_WekaRequest"] = []  # of a sub-agent
 
 
@@ -90,7 +90,7 @@ def _flat(requests: list[_WekaRequest]) -> Iterator[_WekaRequest]:
 
 def _weka(place: str, value: Any) -> Traced:
     try:
-        weka = msgspec.convert(value, _Weka)
+        weka = msgspec.convert(value, _Weka, strict=False)
     except msgspec.ValidationError as error:
         raise BadInput(f"{place}: this is not a Weka trace ({error}).") from None
     calls, size = [], weka.block_size
