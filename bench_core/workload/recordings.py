@@ -111,6 +111,6 @@ def _add(recording: Recording, entry: dict[str, Any], is_own_turn: bool = False)
 
 def _wait(value: Any) -> float | None:
     try:
-        return msgspec.convert(value, _Wait | None, strict=False)  # type: ignore[no-any-return]
+        return msgspec.convert(value, _Wait | None, strict=False)
     except msgspec.ValidationError:
         raise ValueError("delay_seconds must be a number of seconds, up to seven days") from None
