@@ -12,7 +12,8 @@ from bench_core.engines import launch
 from bench_core.errors import BadInput
 from bench_core.study import loader, notebook_file, yaml_file
 from bench_core.study.model import Study
-from bench_core.study.scenarios import SCENARIOS, STUDY_ONLY
+from bench_core.study.scenario import STUDY_ONLY
+from bench_core.study.scenarios import SCENARIOS
 
 TEXT = """\
 families:
