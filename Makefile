@@ -3,10 +3,14 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 STAMP := .venv/.ready
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-engines lab
+.PHONY: demo engine test test-engines lab
 
 demo: $(STAMP)
 	.venv/bin/benchbook run demo
+
+# A llama-server tuned to this CPU, which `engine: local` then prefers. It needs CMake and a C++ compiler.
+engine: $(STAMP)
+	.venv/bin/python -m bench_core.engines.tuned
 
 test: $(STAMP)
 	.venv/bin/ruff check .

@@ -55,7 +55,13 @@ def main() -> None:
 @set_option
 @only_option
 @out_option
-@click.option("--from", "earlier", type=FOLDER, metavar="RUN", help="Measure again with that run's pinned plan.")
+@click.option(
+    "--from",
+    "earlier",
+    type=FOLDER,
+    metavar="RUN",
+    help="Measure again with that run's pinned plan. --set then takes other paths and addresses.",
+)
 @click.option("--resume", type=FOLDER, metavar="DIR", help="Measure what an unfinished run lacks.")
 @click.option("--redo", type=click.Choice(["invalid", "unsettled"]), help="With --from: measure only those points.")
 @click.option("--yes", is_flag=True, help="With --from: start its commands and send its keys without asking.")
@@ -70,7 +76,7 @@ def run(
     yes: bool,
 ) -> int:
     """Run a study, given by path or by name."""
-    from bench_core.runner import conduct, pinning, preview
+    from bench_core.runner import again, conduct, preview
     from bench_core.runner.plan import draft
     from bench_core.runner.terminal import say
     from bench_core.study.loader import load_study
@@ -81,23 +87,18 @@ def run(
         raise BadInput("--redo goes with --from RUN.")
     if study:
         return conduct.start(draft(load_study(study, overrides, only)), out)
-    if overrides or only or (resume and out):
-        raise BadInput(
-            "a pinned plan cannot be changed. --set and --only go with a STUDY, and --resume stays in its folder."
-        )
+    if only or (resume and (overrides or out)):
+        raise BadInput("a pinned plan cannot be changed. --only goes with a STUDY, and --resume takes no option.")
     if resume:
         return conduct.resume(resume)
-    plan, manifest = pinning.reopen(Path(str(earlier)))
-    if redo:
-        pinning.narrow_to_redo(plan, Path(str(earlier)), redo)
-        if not plan.points:
-            say(f"No point of {earlier} is {redo}, so there is nothing to measure.")
-            return 0
+    plan, manifest = again.prepare(Path(str(earlier)), overrides, redo)
+    if not plan.points:
+        say(f"No point of {earlier} is {redo}, so there is nothing to measure.")
+        return 0
     if acts := preview.needing_consent(plan):
         say("\n".join(["This plan would:", *(f"  {act}" for act in acts)]), error=True)
         if not yes and not _agreed():
             raise BadInput("nothing was started. Answer y, or pass --yes, if you trust this plan.")
-    plan.loaded.overrides.append(f"--from {manifest.id}" + (f" --redo {redo}" if redo else ""))
     return conduct.start(plan, out, manifest)
 
 
@@ -136,8 +137,8 @@ def quick(
     from bench_core.runner.plan import draft
     from bench_core.study.quick import quick_study
 
-    loaded, text = quick_study(url, model, api, api_key_env, list(metrics_url), concurrency, numbers)
-    return conduct.start(draft(loaded), out, study_text=text)
+    loaded = quick_study(url, model, api, api_key_env, list(metrics_url), concurrency, numbers)
+    return conduct.start(draft(loaded), out)
 
 
 @main.command()
@@ -195,13 +196,21 @@ def compare(runs: tuple[Path], metrics: tuple[str], margin: float | None, as_jso
 
 
 @main.command()
-@click.argument("run", type=FOLDER)
-def verify(run: Path) -> int:
-    """Check a run's hashes, and recompute its numbers from the raw rows."""
+@click.argument("run", metavar="FOLDER", type=FOLDER)
+@click.argument("sources", metavar="[RUN]...", nargs=-1, type=FOLDER)
+def verify(run: Path, sources: tuple[Path]) -> int:
+    """Check a run or a rebuilt report: its hashes, and its numbers against the raw rows.
+
+    After a report, name the runs that it was made from, if they have moved.
+    """
+    from bench_core.record.rebuilt import SEAL
     from bench_core.runner.terminal import say
     from bench_core.tools import verify as checking
 
-    faults, remarks = checking.verify(run)
+    is_report = (run / SEAL).is_file() and not (run / "manifest.json").exists()
+    if sources and not is_report:
+        raise BadInput(f"{run} is no rebuilt report, so no runs can follow it. Verify one run at a time.")
+    faults, remarks = checking.verify_report(run, sources) if is_report else checking.verify(run)
     but = ", but for the notes above" if remarks else ""
     lines = [f"Note: {remark}." for remark in remarks[:20]] + [f"Fault: {fault}" for fault in faults[:40]]
     verdict = (
@@ -233,7 +242,7 @@ def audit(table: Path, output_tokens: int | None, columns: tuple[str], as_json: 
         raise BadInput('--column takes ROLE=HEADER, as in --column "throughput=Total speed".')
     result = auditing.audit(table, output_tokens, dict(column.split("=", 1) for column in columns))
     say(json.dumps(result, indent=1) if as_json else auditing.in_words(result))
-    return 3 if result["questions"] else 0 if result["checked"] else 1
+    return 3 if result["questions"] else 0 if result["checked"] or result["bandwidth"] else 1
 
 
 @main.command("import")

@@ -163,3 +163,8 @@ def _from_counter(at: np.ndarray, counter: np.ndarray, begin: float, end: float)
         return None
     first, last = inside[[0, -1]]
     return float((counter[last] - counter[first]) * (end - begin) / (at[last] - at[first]))
+
+
+def decode_ceiling(bandwidth_gb_s: float, gpus: float, active_weights_gb: float) -> float:
+    """The most tokens/s that one stream can get, if each token reads the active weights once."""
+    return bandwidth_gb_s * gpus / active_weights_gb

@@ -132,14 +132,14 @@ def test_every_declared_parameter_changes_the_pinned_plan(notebook):
         "seed",
         "budget",
     }
+    needed = {
+        "prompt_column": {"prompts": "a.csv"},
+        "cache": {"prompts": "a.csv"},
+        "time_scale": {"trace": "a.csv"},
+        "spread": {"capacity": {"rate": 1}, "conversations": {"users": 1}}.get(notebook, {}),
+    }
     for name in set(declared) - {"family", "run", "seed", "budget"}:
-        base = (
-            {"prompts": "a.csv"}
-            if name in ("prompt_column", "cache")
-            else {"trace": "a.csv"}
-            if name == "time_scale"
-            else {}
-        )
+        base = needed.get(name, {})
         changed = pinned(**base, **{name: CHANGES[name]})
         assert changed != pinned(**base), name
         assert Study.from_pinned(changed, Path.cwd()).pinned(Path.cwd()) == changed

@@ -80,7 +80,7 @@ def alike(point: Summary, but: Sequence[str]) -> str:
     key |= point.axes
     facts = [name for name in but if name not in key and name not in QUANTITIES]
     if facts:  # then the other facts stand for the target
-        follow = {*facts, "weights_gb", *(MODEL_FACTS if "model" in facts else ())}
+        follow = {*facts, "weights_gb", "bandwidth_gb_s", *(MODEL_FACTS if "model" in facts else ())}
         key["target"] = {name: str(value) for name, value in point.facts.items() if name not in follow}
     if "target" in but:
         key["run"] = point.cohort
@@ -98,16 +98,16 @@ def level(point: Summary, name: str) -> Any:
     return getattr(point, name) if name in Summary.__struct_fields__ else point.facts.get(name)
 
 
-def with_first(points: Iterable[Summary], across: str) -> Iterator[Pair]:
+def with_first(points: Iterable[Summary], across: Sequence[str]) -> Iterator[Pair]:
     """Each point with the first one that is like it."""
-    for first, *others in grouped(points, lambda point: alike(point, [across])):
-        yield from ((point, first) for point in others if level(point, across) != level(first, across))
+    for first, *others in grouped(points, lambda point: alike(point, across)):
+        yield from ((point, first) for point in others if level(point, across[0]) != level(first, across[0]))
 
 
-def with_each(points: Iterable[Summary], bases: Iterable[Summary], across: str) -> Iterator[Pair]:
-    groups = {alike(group[0], [across]): group for group in grouped(bases, lambda point: alike(point, [across]))}
+def with_each(points: Iterable[Summary], bases: Iterable[Summary], across: Sequence[str]) -> Iterator[Pair]:
+    groups = {alike(group[0], across): group for group in grouped(bases, lambda point: alike(point, across))}
     for point in points:
-        yield from ((point, base) for base in groups.get(alike(point, [across]), []) if base is not point)
+        yield from ((point, base) for base in groups.get(alike(point, across), []) if base is not point)
 
 
 def with_baseline(points: Iterable[Summary], baseline: str | None) -> Iterator[Pair]:

@@ -17,7 +17,7 @@ _FOLLOWS = {
     "model": (*MODEL_FACTS, "model file", "chat template"),
     "precision": ("model file", "weights_gb"),
     "engine": ("engine build", "engine settings", "environment"),
-    "gpu": ("driver", "server machine"),
+    "gpu": ("driver", "server machine", "bandwidth_gb_s"),
 }
 
 

@@ -15,7 +15,17 @@ from bench_core.errors import BadInput
 from bench_core.record import store
 
 MAX_CHUNKS = 50_000_000
-USUAL_FACTS = ("model", "precision", "gpu", "gpus", "params_b", "active_params_b", "weights_gb", "context")
+USUAL_FACTS = (
+    "model",
+    "precision",
+    "gpu",
+    "gpus",
+    "params_b",
+    "active_params_b",
+    "weights_gb",
+    "context",
+    "bandwidth_gb_s",
+)
 _NESTED = (
     "facts",
     "setup",
@@ -35,10 +45,10 @@ def points(summaries: list[Summary]) -> pd.DataFrame:
     rows = []
     for point in summaries:
         own = {name: getattr(point, name) for name in columns} | {"findings": msgspec.to_builtins(point.findings)}
-        further = dict.fromkeys(USUAL_FACTS) | point.facts | point.axes
+        further = dict.fromkeys(USUAL_FACTS) | {"hardware": point.hardware} | point.facts | point.axes
         # A fact may have the name of a figure that this point lacks.
         rows.append(own | {name: value for name, value in further.items() if own.get(name) is None})
-    frame = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*columns, *USUAL_FACTS])
+    frame = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*columns, *USUAL_FACTS, "hardware"])
     return frame.astype({name: float for name in frame if rows and frame[name].isna().all()}).copy()  # in few blocks
 
 

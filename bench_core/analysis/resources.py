@@ -51,6 +51,21 @@ def summarise(item: Evidence) -> Figures:
     }
 
 
+def bandwidth(figures: Figures) -> Figures:
+    """What the stated memory allows one stream, and the share of that which a stream that ran alone got."""
+    facts = figures["facts"]
+    total, active = facts.get("params_b"), facts.get("active_params_b")
+    is_sparse = "moe" in str(facts.get("architecture")).lower()
+    if not (facts.get("bandwidth_gb_s") and facts.get("weights_gb")) or (
+        (is_sparse or active) and not (total and active)
+    ):
+        return {}
+    weights = facts["weights_gb"] * (active / total if active else 1)
+    ceiling = metrics.decode_ceiling(facts["bandwidth_gb_s"], facts.get("gpus") or 1, weights)
+    share = ratio(figures["decode_tok_s"], ceiling) if figures["concurrency"] == 1 else None
+    return {"active_weights_gb": weights, "decode_ceiling_tok_s": ceiling, "bandwidth_share": share}
+
+
 def _gpu_samples(samples: pd.DataFrame) -> pd.DataFrame:
     """NVML if there is any, so that a GPU which an exporter reports as well is counted once."""
     local = samples[samples.source == "nvml"]

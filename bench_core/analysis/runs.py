@@ -136,37 +136,41 @@ class Runs:
             raise BadInput("give rows of runs.points, with their `id` column.")
         return [self.by_id[name] for name in points["id"]]
 
-    def _compared(self, pairs: Iterable[Pair], metrics: Sequence[str], across: str = "target") -> list[Comparison]:
+    def _compared(
+        self, pairs: Iterable[Pair], metrics: Sequence[str], across: Sequence[str] = ("target",)
+    ) -> list[Comparison]:
         results: list[Comparison] = []
         for a, b in pairs:
-            varied = self.varies[a.family] if across == "target" else [across]
+            varied = self.varies[a.family] if across[0] == "target" else across
             results += filter(None, (self.judge.compare(a, b, metric, varied) for metric in metrics))
         return results
 
     def compare(
         self,
         points: pd.DataFrame | None = None,
-        across: str = "target",
+        across: str | Sequence[str] = "target",
         metrics: str | Sequence[str] = METRICS,
         against: pd.DataFrame | None = None,
     ) -> pd.DataFrame:
         """Each point against one that differs from it in `across` alone: a row for each pair and metric.
 
         That is the first such point, or the baseline across targets; or else each such row of `against`.
+        Further names in `across` may differ too, as in ["model", "family"].
         """
         metrics = comparisons.named(metrics, also=["accuracy"])
-        if across not in self.whole.points:
-            raise BadInput(f"there is no column '{across}' to compare across; {suggest(across, self.whole.points)}")
+        across = [across] if isinstance(across, str) else list(across) or ["target"]
+        for name in set(across) - set(self.whole.points):
+            raise BadInput(f"there is no column '{name}' to compare across; {suggest(name, self.whole.points)}")
         chosen = self.summaries if points is None else self._of(points)
         if against is not None:
             pairs = comparisons.with_each(chosen, self._of(against), across)
-        elif across == "target":
+        elif across == ["target"]:
             pairs = comparisons.with_baseline(chosen, self.settings.baseline)
         else:
             pairs = comparisons.with_first(chosen, across)
         rows = [
             msgspec.structs.asdict(found)
-            | {"base": self.by_id[found.b].label, "base_level": comparisons.level(self.by_id[found.b], across)}
+            | {"base": self.by_id[found.b].label, "base_level": comparisons.level(self.by_id[found.b], across[0])}
             for found in self._compared(pairs, metrics, across)
         ]
         frame = pd.DataFrame(rows, columns=[*Comparison.__struct_fields__, "base", "base_level"])

@@ -44,6 +44,7 @@ def summarise(item: Evidence) -> Summary:
     if item.recipe.over_time:
         figures |= over_time.windows(item, figures)
     figures |= timing_error.figures(item, figures)
+    figures |= resources.bandwidth(figures)
     summary = checks.judged(item, Summary(**plain(figures)))
     summary.witnesses = witnesses.testimony(item, summary) if summary.requests_ok else {}
     return summary

@@ -55,6 +55,10 @@ _HITS = "Cache hits: cached tokens ÷ prompt tokens, summed as the server counts
 _IDEAL = "Ideal: what an endless cache would have held of the prompts that were sent."
 _LOST = "A later turn lost its cache if it got under half of its ideal hit."
 _TASK = "Whole conversation: its turns × their mean latency, plus the mean pauses between them."
+_CEILING = (
+    "Each token reads the active weights once, so the memory allows one stream at most the bandwidth of all its GPUs "
+    "÷ those weights."
+)
 _ROUND_TRIP = "Round trip: the quickest TCP connect, which may end at an edge server."
 # The figures that are compared, by the names that a user gives them. TPOT stands for decode speed, its inverse.
 COMPARED = {"ttft": "ttft_p50_s", "latency": "latency_p50_s", "decode": "tpot_p50_s", "throughput": "throughput_tok_s"}
@@ -289,6 +293,11 @@ class Summary(Struct, kw_only=True):
     gpu_s_per_request: Annotated[Real, Quantity("GPU time per request", "s", "", "lower")] = None
     throughput_per_gpu_tok_s: Annotated[Real, Quantity("Per GPU", "tok/s", "", "higher")] = None
 
+    # What the memory allows
+    active_weights_gb: Annotated[Real, Quantity("Active weights", "GB")] = None
+    decode_ceiling_tok_s: Annotated[Real, Quantity("Most that the memory allows", "tok/s", _CEILING)] = None
+    bandwidth_share: Annotated[Real, Quantity("Bandwidth used", "share", "", "higher")] = None  # by one stream
+
     # Sensors
     engine_cpu_percent: Annotated[Real, Quantity("Engine CPU", "% of a core")] = None
     engine_rss_bytes: Annotated[Real, Quantity("Engine memory", "bytes")] = None
@@ -317,6 +326,17 @@ class Summary(Struct, kw_only=True):
         """Whether the server took fewer replies at once than were asked of it, by its own word or by what was seen."""
         asked, slots = self.concurrency or 0, self.setup["slots"]
         return slots < asked if slots else bool(self.streaming_peak and self.streaming_peak <= asked / 2)
+
+    @property
+    def hardware(self) -> str | None:
+        """What the model ran on: the GPU, or else the CPU of a real server that the study started."""
+        cpu = None if "simulated" in self.codes else self.setup["server machine"]
+        return self.facts.get("hardware") or self.facts.get("gpu") or cpu
+
+    @property
+    def is_speculative(self) -> bool:
+        stated = str(self.facts.get("speculative")).lower() not in ("none", "false", "no", "off")
+        return bool(stated or self.speculative_acceptance)
 
     @property
     def codes(self) -> set[str]:

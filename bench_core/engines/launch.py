@@ -4,7 +4,7 @@ import importlib.util
 import os
 from pathlib import Path
 
-from bench_core.engines import llama_server
+from bench_core.engines import llama_server, tuned
 from bench_core.engines.llama_server import Needs
 from bench_core.engines.server import HOST, find_program, own_python
 from bench_core.study.targets import Target
@@ -22,6 +22,8 @@ def program(target: Target) -> str | None:
         return str(target.cwd / name) if target.cwd and os.sep in name else name
     if target.engine == "ollama":
         return str(target.binary or "ollama")
+    if target.prefer_tuned and not target.binary and tuned.binary().is_file():
+        return str(tuned.binary())
     return str(target.binary or "llama-server") if target.engine in ("llama-server", "local") else None
 
 

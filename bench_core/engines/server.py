@@ -41,16 +41,17 @@ def own_python(module: str) -> list[str]:
     return [sys.executable, "-P", "-m", f"bench_core.{module}"]
 
 
+def secrets() -> dict[str, str]:
+    """The value of each variable that is named like a key, with what stands in for it."""
+    names = (name for name in os.environ if SECRET_NAME.search(name) and "PWD" not in name)
+    return {os.environ[name]: "[key]" for name in names if len(os.environ[name]) >= 8}
+
+
 def hidden_texts(*paths: Path | None, key: str | None = None) -> dict[str, str]:
     """What must not reach the record, longest first, each with what stands in for it."""
     folders = [Path(sys.prefix), Path.cwd(), Path.home(), *(path.parent for path in paths if path)]
     hidden = {f"{folder}{os.sep}": "" for folder in folders if folder.parent != folder}
-    keys = [
-        value
-        for name, value in os.environ.items()
-        if SECRET_NAME.search(name) and len(value) >= 8 and "PWD" not in name
-    ]
-    hidden |= dict.fromkeys([*keys, *([key] if key else [])], "[key]")
+    hidden |= secrets() | ({key: "[key]"} if key else {})
     return dict(sorted(hidden.items(), key=lambda item: -len(item[0])))
 
 

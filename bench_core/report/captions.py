@@ -33,10 +33,12 @@ def caption(
     return " ".join(dict.fromkeys(filter(None, parts)))
 
 
-def brief(points: Sequence[Summary], note: str) -> str:
-    """For the article. A figure that is not a measurement of ours still says so."""
-    origins = (found.message for point in points for found in point.findings if found.code in ORIGINS)
-    return " ".join(dict.fromkeys(filter(None, [*origins, note])))
+def brief(points: Sequence[Summary], note: str, has_intervals: bool) -> str:
+    """For the article. It names the hardware, and a figure that is not a measurement of ours still says so."""
+    origins = (CHECKS[code].words.capitalize() + "." for code in ORIGINS if any(code in p.codes for p in points))
+    hardware = list(dict.fromkeys(point.hardware for point in points))
+    on = f"On {' and '.join(map(str, hardware))}." if all(hardware) and len(hardware) in (1, 2) else ""
+    return " ".join(filter(None, [note, "Intervals are 95%." if has_intervals else "", on, *origins]))
 
 
 def _bases(points: list[Summary]) -> list[str]:

@@ -28,6 +28,7 @@ QUANTITIES = summary.QUANTITIES | {
     "weights_gb": Quantity("Weights", "GB"),
     "params_b": Quantity("Parameters", "billions"),
     "active_params_b": Quantity("Active parameters", "billions"),
+    "bandwidth_gb_s": Quantity("Bandwidth", "GB/s"),
     "gpu": Quantity("GPU"),
     "gpus": Quantity("GPUs"),
     "energy_wh": Quantity("GPU energy", "Wh"),

@@ -50,8 +50,9 @@ def running_notebook() -> Notebook | None:
 
 
 class Draft:
-    def __init__(self, title: str) -> None:
-        self._title = title
+    def __init__(self, title: str, section: str | None = None) -> None:
+        """With a `section`, it takes only that section's prose."""
+        self._title, self._section = title, section
         self._pieces: dict[Running, list[str]] = {}
         self._execution = -1
         self._notebook: Notebook | None = None
@@ -70,7 +71,7 @@ class Draft:
         cells = self._notebook.cells if self._notebook else ()
         prose = reading.prose_kept(cells, lambda cell: any(ran.is_cell(cell) for ran in self._pieces))
         for cell in cells:
-            if cell in prose:
+            if cell in prose and self._section in (None, *cell.sections):
                 parts.append(re.sub(r"\A# .*", "", cell.source).strip())  # the draft has a title of its own
             for ran in [ran for ran in left if ran.is_cell(cell)]:
                 parts += left.pop(ran)

@@ -1,4 +1,4 @@
-"""One figure style: panels of at most eight targets, units on the axes, our own intervals, and a caption."""
+"""One figure style: panels of at most eight targets, units on the axes, and our own intervals."""
 
 import io
 import math
@@ -8,19 +8,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib
 import pandas as pd
 import seaborn as sns
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from bench_core.report import columns as naming
-from bench_core.report import words
+from bench_core.report import legends, words
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C00")
 MAX_PANELS = 24
 _PANEL_INCHES = (4.9, 3.3)
+_ALONE_INCHES = 5.8  # the width of a lone panel, which a phone can still show whole
+_STACKED_INCHES, _MAX_STACKED = 2.1, 4
+_ROW_INCHES = 0.23  # of a bar, or a row of a forest plot
+_ON_THEIR_LEVELS = ("concurrency", "gpus")
 
 
 @dataclass
@@ -34,7 +37,7 @@ class Chart:
 
 def use_style() -> None:
     settings = {"text.parse_math": False, "svg.hashsalt": "benchbook", "svg.fonttype": "none", "grid.color": "#e6e6e6"}
-    sns.set_theme(context="paper", style="whitegrid", font="DejaVu Sans", font_scale=1.05, rc=settings)
+    sns.set_theme(context="paper", style="whitegrid", font="DejaVu Sans", font_scale=1.1, rc=settings)
 
 
 def palette(labels: Sequence[str]) -> dict[str, str]:
@@ -60,21 +63,41 @@ def split(data: pd.DataFrame, by: Sequence[str], labels: Sequence[str]) -> list[
     return [(words.setting(part.iloc[0], varying), part) for _, part in groups]
 
 
-def _colour_of(mark: Any) -> Any:
-    return mark.get_markerfacecolor() if isinstance(mark, matplotlib.lines.Line2D) else mark.get_facecolor()
+def _is_number(column: pd.Series) -> bool:
+    return bool(pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column))
+
+
+def _around_one(ax: Any, axis: Any) -> None:
+    """A ratio goes on a log scale, where twice and half are as far from the line at 1."""
+    ends = [*axis.get_data_interval(), 1]
+    low, high = min(ends) / 1.08, max(ends) * 1.08
+    getattr(ax, f"set_{axis.axis_name}scale")("log")
+    getattr(ax, f"set_{axis.axis_name}lim")(low, high)
+    (ax.axvline if axis is ax.xaxis else ax.axhline)(1, color="#444", linewidth=1)
+    if high / low < 5:
+        ticks = ticker.MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
+        axis.set_major_locator(ticker.FixedLocator([tick for tick in ticks if tick > 0]))
+    else:
+        axis.set_major_locator(ticker.LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
 
 
 class Drawing:
     def __init__(
-        self, panels: list[tuple[str, pd.DataFrame]], colours: dict[str, str], specs: Mapping[str, Any]
+        self,
+        panels: list[tuple[str, pd.DataFrame]],
+        colours: dict[str, str],
+        specs: Mapping[str, Any],
+        is_narrow: bool = False,
     ) -> None:
-        self._specs = specs
-        self.panels, self.left_out, self._colours = panels[:MAX_PANELS], max(len(panels) - MAX_PANELS, 0), colours
+        """A narrow one stacks its panels, for the column of an article."""
+        self._specs, most = specs, _MAX_STACKED if is_narrow else MAX_PANELS
+        self.panels, self.left_out, self._colours = panels[:most], max(len(panels) - most, 0), colours
         self.keys, self.has_intervals = ("", ""), False
-        self.columns = min(len(self.panels), 2)
+        self.columns = 1 if is_narrow else min(len(self.panels), 2)
         rows = math.ceil(len(self.panels) / self.columns)
-        self.width = _PANEL_INCHES[0] * 2 if self.columns == 2 else 7.0
-        self.canvas = Figure(figsize=(self.width, _PANEL_INCHES[1] * rows + 0.9), layout="constrained")
+        self.width = _PANEL_INCHES[0] * 2 if self.columns == 2 else _ALONE_INCHES
+        self._height = _STACKED_INCHES if is_narrow and rows > 1 else _PANEL_INCHES[1]
+        self.canvas = Figure(figsize=(self.width, self._height * rows + 0.4), layout="constrained")
         self.axes = [self.canvas.add_subplot(rows, self.columns, n + 1) for n in range(len(self.panels))]
 
     def __iter__(self) -> Iterator[tuple[Any, pd.DataFrame]]:
@@ -85,12 +108,13 @@ class Drawing:
             self._intervals(ax, part, *keys)
             for axis, key in zip((ax.xaxis, ax.yaxis), keys, strict=True):
                 self._label(ax, axis, key, part)
-            self._legend(ax, part)
+            if not (self.columns == 1 and legends.label_directly(ax, part, *keys, self._colours)):
+                legends.place_below(ax, part, self._colours, self.width / self.columns)
 
     def _intervals(self, ax: Any, part: pd.DataFrame, x: str, y: str) -> None:
-        if x not in part or y not in part or not all(pd.api.types.is_numeric_dtype(part[key]) for key in (x, y)):
+        if x not in part or y not in part or not _is_number(part[x]) or not (_is_number(part[y]) or part[y].is_unique):
             return
-        for label, rows in part.groupby("label") if "label" in part else [("", part)]:
+        for label, rows in part.groupby("label") if "label" in part and _is_number(part[y]) else [("", part)]:
             bars = {
                 name: [(rows[key] - rows[f"{key}_low"]).clip(0), (rows[f"{key}_high"] - rows[key]).clip(0)]
                 for name, key in (("xerr", x), ("yerr", y))
@@ -98,15 +122,8 @@ class Drawing:
             }
             if bars:
                 self.has_intervals = True
-                ax.errorbar(
-                    rows[x],
-                    rows[y],
-                    fmt="none",
-                    ecolor=self._colours.get(label, "#444"),
-                    elinewidth=1,
-                    alpha=0.6,
-                    **bars,
-                )
+                colour = self._colours.get(label, "#000")
+                ax.errorbar(rows[x], rows[y], fmt="none", ecolor=colour, elinewidth=1, alpha=0.6, **bars)
 
     def _label(self, ax: Any, axis: Any, key: str, part: pd.DataFrame) -> None:
         if key == "Proportion":
@@ -114,17 +131,22 @@ class Drawing:
             axis.set_major_formatter(ticker.PercentFormatter(1, symbol=""))
         if key not in part:
             return
-        is_number = pd.api.types.is_numeric_dtype(part[key]) and not pd.api.types.is_bool_dtype(part[key])
-        is_scale = is_number and axis.units is None and not isinstance(axis.get_major_locator(), ticker.FixedLocator)
+        is_fixed = isinstance(axis.get_major_locator(), ticker.FixedLocator)
+        is_scale = _is_number(part[key]) and axis.units is None and not is_fixed
         if not is_scale:  # seaborn has drawn it as categories, in the values that the frame holds
             stored = naming.quantity(key).unit
             axis.set_label_text(naming.shown(key, self._specs.get(key) or (None, stored or None), 1).header)
+            if axis is ax.yaxis and not _is_number(part[key]):  # names down the side say what they are
+                axis.set_label_text("")
+                ax.set_ylim(part[key].nunique() - 0.5, -0.5)
             return
         header, factor, *_ = naming.shown(
             key, self._specs.get(key), max(rows[key].abs().max() for _, rows in self.panels)
         )
         axis.set_label_text(header)
-        if key == "concurrency" and part[key].min() > 0:
+        if key == "ratio" and part[key].min() > 0:
+            _around_one(ax, axis)
+        elif key in _ON_THEIR_LEVELS and part[key].min() > 0:
             getattr(ax, f"set_{axis.axis_name}scale")("log", base=2)
             axis.set_major_locator(ticker.FixedLocator(sorted(part[key].dropna().unique())))
         elif axis.get_scale() == "log":
@@ -141,31 +163,17 @@ class Drawing:
         axis.set_minor_locator(ticker.NullLocator())
         axis.set_major_formatter(lambda value, _: f"{round(value * factor, 9):,g}")
 
-    def _legend(self, ax: Any, part: pd.DataFrame) -> None:
-        """Below the panel. The targets' legend is made anew, since seaborn hides a name with a leading underscore."""
-        drawn = ax.get_legend()
-        if drawn is None:
-            return
-        title = drawn.get_title().get_text()
-        marks, names = drawn.legend_handles, [text.get_text() for text in drawn.get_texts()]
-        if title == "label":
-            colours = {name: self._colours[name] for name in self._colours if name in set(part["label"])}
-            colours |= {name: _colour_of(mark) for name, mark in zip(names, marks, strict=True) if name in colours}
-            marks = [matplotlib.lines.Line2D([], [], color=colour, marker="o") for colour in colours.values()]
-            names, title = list(colours), ""
-        elif title in part:
-            title = naming.quantity(title).label
-        texts = [" " + textwrap.fill(words.visible(name), 60) for name in names]
-        across = max(1, min(4, int(self.width / self.columns * 11 // (max(map(len, texts), default=0) + 6))))
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": across}
-        ax.legend(marks, texts, title=title or None, frameon=False, fontsize=8, title_fontsize=8, **place)
-
-    def finish(self, name: str, title: str, caption: str, with_svg: bool) -> Chart:
+    def finish(self, name: str, title: str, caption: str, mark: str, with_svg: bool) -> Chart:
+        """The caption goes beside the image. `mark` goes into it, so that no copy of it is without."""
         title, caption = words.visible(title), words.visible(caption)
         if self.left_out:
             caption += f" {self.left_out} more panels are left out; the tables hold their figures."
-        self.canvas.suptitle(title, x=0.01, ha="left", fontweight="bold")
-        self.canvas.supxlabel(textwrap.fill(caption, int(self.width * 18)), x=0.01, ha="left", fontsize=7, color="#444")
+        if named := [len(ax.get_yticks()) for ax in self.axes if ax.yaxis.units is not None]:
+            rows = math.ceil(len(self.panels) / self.columns)
+            self.canvas.set_figheight((_ROW_INCHES * max(named) + 0.8) * rows + 0.5)
+        self.canvas.suptitle(textwrap.fill(title, int(self.width * 9.5)), x=0.01, ha="left", fontweight="bold", size=11)
+        if mark:
+            self.canvas.supxlabel(mark, x=0.01, ha="left", fontsize=9, color="#a3210f")
         files: dict[str, bytes] = {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG keeps such a name as text

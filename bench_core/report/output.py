@@ -1,15 +1,20 @@
 """Where a page's parts go: into the notebook, into the draft, and into files."""
 
+import copy
 import os
+import re
 from base64 import b64encode
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from html import escape
 from itertools import count
 from urllib.parse import quote
 
 import mistune
+import pandas as pd
 from IPython.display import display
 
+from bench_core.record.folder import slug
 from bench_core.report import reading, words, writers
 from bench_core.report.draft import Draft
 from bench_core.report.exports import Exports
@@ -17,6 +22,7 @@ from bench_core.report.figure import Chart
 from bench_core.report.table import Table
 
 DRAFT, ARTICLE = "draft.md", "article.md"
+ARTICLE_SECTION = "article"
 _ROWS_IN_VIEW = 18  # the page gives a table that much height
 _IN_JUPYTERLAB = (  # which would break a figure from its interval, and set prose to the right
     "<style>.jp-RenderedHTML .table :is(td.word, td.number) {white-space: nowrap}"
@@ -25,39 +31,74 @@ _IN_JUPYTERLAB = (  # which would break a figure from its interval, and set pros
 )
 
 
+Line = str | tuple[str, str]  # a pair opens in bold
+
+
+@dataclass
+class Flow:
+    """What a page and its article share, since their parts come in one sequence."""
+
+    shown: int = 0
+    owner: Hashable = None  # the cell of another notebook that is being run
+    prose: list[str] = field(default_factory=list)
+
+
 class Output:
     draws = True
 
     def __init__(self, exports: Exports | None = None, draft: Draft | None = None) -> None:
-        self.exports, self._draft = exports, draft
+        self.exports, self._draft, self._file = exports, draft, DRAFT
         self.tables: dict[str, Table] = {}
-        self.shown = 0
-        self.owner: Hashable = None  # the cell of another notebook that is being run
+        self.frames: dict[str, pd.DataFrame] = {}  # what each table and figure was made from, by its name
+        self.flow = Flow()
         self._owners: dict[tuple[str, str], Hashable] = {}
-        self._prose: list[str] = []
-        self.article: list[str] | None = None  # its pieces, while it is being written
+
+    @property
+    def is_article(self) -> bool:
+        return self._file == ARTICLE
+
+    def article(self, title: str) -> "Output":
+        """Shows the title. What is returned writes into article.md, and not into the draft."""
+        title, output = words.visible(title), copy.copy(self)
+        output._file = ARTICLE
+        output._draft = self._draft and Draft(writers.markdown_text(title), ARTICLE_SECTION)
+        output._add(f"<h1>{escape(title)}</h1>", "")
+        return output
 
     def own_name(self, kind: str, name: str) -> str:
         """Two notebooks may use one name. The later one's file gets a number."""
+        name, owner = slug(f"{ARTICLE_SECTION}-{name}" if self.is_article else name), self.flow.owner
         names = (name if number == 1 else f"{name}-{number}" for number in count(1))
-        return next(free for free in names if self._owners.setdefault((kind, free), self.owner) == self.owner)
+        return next(free for free in names if self._owners.setdefault((kind, free), owner) == owner)
 
     def hold(self, prose: str | None) -> None:
         """Prose of a section waits for the section's next result. None ends the section."""
-        self._prose = [] if prose is None else [*filter(reading.is_heading, self._prose), prose]
+        self.flow.prose = [] if prose is None else [*filter(reading.is_heading, self.flow.prose), prose]
 
     def heading(self, text: str) -> None:
         text = words.visible(text)
         self._add(f"<h2>{escape(text)}</h2>", f"## {writers.markdown_text(text)}")
 
-    def text(self, lines: Sequence[str], warning: bool = False) -> None:
-        lines = list(map(words.visible, lines))
+    def text(self, lines: Sequence[Line], warning: bool = False) -> None:
+        def written(line: Line, write: Callable[[str], str], bold: str) -> str:
+            if isinstance(line, str):
+                return write(words.visible(line))
+            lead, rest = (write(words.visible(part)) for part in line)
+            return f"{bold.format(lead)} {rest}"
+
+        items = [written(line, escape, "<b>{}</b>") for line in lines]
+        points = [written(line, writers.markdown_text, "**{}**") for line in lines]
         if len(lines) == 1:
-            html, markdown = f"<p>{escape(lines[0])}</p>", writers.markdown_text(lines[0])
+            html, markdown = f"<p>{items[0]}</p>", points[0]
         else:
-            html = "<ul>" + "".join(f"<li>{escape(line)}</li>" for line in lines) + "</ul>"
-            markdown = "\n".join(f"- {writers.markdown_text(line)}" for line in lines)
+            html = "<ul>" + "".join(f"<li>{item}</li>" for item in items) + "</ul>"
+            markdown = "\n".join(f"- {point}" for point in points)
         self._add(f'<div class="warning">{html}</div>' if warning else html, markdown)
+
+    def code(self, text: str) -> None:
+        text = words.visible(text)
+        fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+        self._add(f"<pre>{escape(text)}</pre>", f"{fence}\n{text}\n{fence}")
 
     def links(self, pages: dict[str, str]) -> None:
         """To executed notebooks, by their text. The draft links to the notebook itself."""
@@ -78,9 +119,12 @@ class Output:
         self._release_prose()
         alt = f"{chart.title}. {chart.caption}"
         self._display({"image/png": b64encode(chart.png).decode(), "text/plain": alt}, {"image/png": {"alt": alt}})
+        html = f'<p class="caption">{escape(chart.caption)}</p>'
         if self.exports:
-            self._export({f"figures/{chart.name}.png": chart.png, f"figures/{chart.name}.svg": chart.svg or b""})
-        self._add(None, f"![{writers.markdown_text(chart.title)}](figures/{chart.name}.png)")
+            files = {f"figures/{chart.name}.png": chart.png, f"figures/{chart.name}.svg": chart.svg or b""}
+            html += f'<p class="files">This figure as {self._export(files)}</p>'
+        image = f"![{writers.markdown_text(chart.title)}](figures/{chart.name}.png)"
+        self._add(html, f"{image}\n\n{writers.markdown_caption(chart.title, chart.caption)}")
 
     def aside(self, html: str, plain: str = "") -> None:
         """For the screen only."""
@@ -96,26 +140,21 @@ class Output:
         links = []
         for name in files:
             url, kind = quote(os.path.relpath(self.exports.place / name).replace(os.sep, "/")), name.rpartition(".")[2]
-            links.append(f'<a href="{url}"{" download" if kind == "xlsx" else ""}>{kind}</a>')
+            links.append(f'<a href="{url}"{" download" if kind in ("xlsx", "png") else ""}>{kind}</a>')
         return " ".join(links)
 
     def _release_prose(self) -> None:
-        held, self._prose = self._prose, []
+        held, self.flow.prose = self.flow.prose, []
         for prose in held:
             self._add(str(mistune.html(prose)), prose)
 
-    def _add(self, html: str | None, markdown: str) -> None:
+    def _add(self, html: str, markdown: str) -> None:
         self._release_prose()
-        self.shown += 1
-        if html:
-            self.aside(html, markdown)
-        if self.article is not None:
-            self.article.append(markdown.strip() if self.article else markdown.removeprefix("#"))  # that is its title
-            if self.exports and self._draft:
-                self.exports.write({ARTICLE: ("\n\n".join(self.article) + "\n").encode()})
-        elif self.exports and self._draft:
+        self.flow.shown += 1
+        self.aside(html, markdown)
+        if self.exports and self._draft:
             self._draft.add(markdown)
-            self.exports.write({DRAFT: self._draft.text().encode()})
+            self.exports.write({self._file: self._draft.text().encode()})
         while self.exports and self.exports.remarks:
             self.remark(self.exports.remarks.pop(0))
 
@@ -132,8 +171,8 @@ class Silent(Output):
         super().__init__()
         self.sentences: list[str] = []
 
-    def text(self, lines: Sequence[str], warning: bool = False) -> None:
-        self.sentences += lines
+    def text(self, lines: Sequence[Line], warning: bool = False) -> None:
+        self.sentences.extend(line if isinstance(line, str) else " ".join(line) for line in lines)
 
     def _display(self, data: dict[str, str], metadata: dict[str, object] | None = None) -> None:
         return

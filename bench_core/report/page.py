@@ -16,7 +16,7 @@ from bench_core.report import figure, methods, reading, results, table, words, w
 from bench_core.report.captions import brief, caption
 from bench_core.report.draft import Draft
 from bench_core.report.exports import Exports
-from bench_core.report.output import Output, Silent
+from bench_core.report.output import Line, Output, Silent
 from bench_core.report.sections import Analysis, Sections
 from bench_core.report.table import Columns
 from bench_core.study import cell_code, workspace
@@ -34,8 +34,6 @@ RECORD_SECTIONS = {
     "glossary": methods.glossary,
 }
 _RECORD_TABLES = ("results", "findings", "witnesses", "targets", "network", "engines")
-ARTICLE_SECTION = "article"  # whose output goes into article.md, and not into the draft
-_ARTICLE_COLUMNS = 7
 SCENARIOS = "scenarios"  # stands for all sections of the study's scenario notebooks
 
 
@@ -78,9 +76,29 @@ class Page:
     def heading(self, text: str) -> None:
         self._output.heading(str(text))
 
-    def text(self, lines: str | Iterable[str], otherwise: str = "", most: int | None = None) -> None:
-        """A paragraph, or a list of several lines, as plain text. With no line, it says `otherwise`, if anything."""
-        said = [lines] if isinstance(lines, str) else [str(line) for line in lines]
+    def article(self, title: str) -> "Page":
+        """A page that writes article.md. Its captions are short, so its cells must give the caveats themselves."""
+        page = copy.copy(self)
+        page._output = self._output.article(str(title))
+        return page
+
+    def rows(self, section: str, name: str) -> pd.DataFrame:
+        """The frame from which a section makes its table or figure of that name. Empty if it makes none."""
+        page = copy.copy(self)
+        page._output = Silent()
+        page.show(section)
+        return page._output.frames.get(name, self._runs.points.head(0))
+
+    def code(self, text: str) -> None:
+        self._output.code(str(text))
+
+    def text(self, lines: str | Iterable[Line], otherwise: str = "", most: int | None = None) -> None:
+        """A paragraph, or a list of several lines, as plain text. With no line, it says `otherwise`, if anything.
+
+        A line that is a pair of texts has the first in bold.
+        """
+        given = [lines] if isinstance(lines, str) else lines
+        said: list[Line] = [line if _is_pair(line) else str(line) for line in given]
         said = list(filter(None, said)) or list(filter(None, [otherwise]))
         if most and len(said) > most:
             said = [*said[: most - 1], f"The table holds {len(said) - most + 1} more."]
@@ -117,16 +135,15 @@ class Page:
         if len(rows) > MAX_ROWS or bool(across) != bool(values):
             raise BadInput(f"a table has at most {MAX_ROWS:,} rows, and `across` and `values` go together.")
         ends = [f"{key}_{end}" for key in spec for end in ("low", "high") if intervals]
-        wanted = dict.fromkeys([*spec, *ends, across, "input_spread", "output_spread"])
+        wanted = dict.fromkeys([*spec, *ends, across, "id", "input_spread", "output_spread"])
         records = rows[[key for key in wanted if key in rows]].to_dict("records")
         if not any(table.is_filled(key, records) for key in spec):
             raise BadInput("these rows and columns hold nothing to show.")
-        in_article, points = self._output.article is not None, self._behind(rows)
-        name = self._output.own_name("table", slug(f"{ARTICLE_SECTION}-{name}" if in_article else name))
-        if in_article:  # which gives its caveats once, and has room for few columns
-            spec = dict([item for item in spec.items() if table.is_filled(item[0], records)][:_ARTICLE_COLUMNS])
+        self._output.frames[name], points = rows, self._behind(rows)
+        name = self._output.own_name("table", name)
         made = table.build(name, title, records, spec, note, points, (across, values) if across else None)
-        made.caption = brief(points, "") if in_article else made.caption
+        if self._output.is_article:
+            made.caption = words.visible(brief(points, note, any(cell.half_width for row in made.rows for cell in row)))
         self._output.table(made)
 
     def figure(
@@ -140,18 +157,21 @@ class Page:
         columns: Columns | None = None,
     ) -> Iterator[tuple[Any, pd.DataFrame]]:
         """Yields (axes, rows) for each panel, for a seaborn call. Then adds units, intervals and a caption."""
+        self._output.frames.setdefault(name, data)
         if data.empty or not self._output.draws:
             return
         if "label" in data:
             figure.extend(self.palette, data["label"].dropna().astype(str))
         by = words.settings_of(data) if by is None else [by] if isinstance(by, str) else by
-        drawing = figure.Drawing(figure.split(data, by, list(self.palette)), self.palette, columns or {})
+        is_article, panels = self._output.is_article, figure.split(data, by, list(self.palette))
+        drawing = figure.Drawing(panels, self.palette, columns or {}, is_narrow=is_article)
         yield from drawing
         points = self._behind(data)
         text = caption(points, drawing.keys, f"{note} {self._not_drawn(points)}", drawing.has_intervals)
-        text = text if self._output.article is None else brief(points, note)
-        name = self._output.own_name("figure", slug(name))
-        self._output.chart(drawing.finish(name, title, text, with_svg=self._output.exports is not None))
+        text = brief(points, note, drawing.has_intervals) if is_article else text
+        mark = "Simulated" if any("simulated" in point.codes for point in points) else ""
+        name = self._output.own_name("figure", name)
+        self._output.chart(drawing.finish(name, title, text, mark, with_svg=self._output.exports is not None))
 
     def show(self, *sections: str) -> None:
         """Shows the named sections. One that the data cannot answer shows nothing."""
@@ -178,28 +198,24 @@ class Page:
         values = {key: analysis.values.get(key, value) for key, value in declared.items()}
         names = cell_code.namespace(notebook)
         names |= values | {"runs": page._runs, "page": page}
-        outer, code = output.owner, []
-        if name == ARTICLE_SECTION:
-            output.article = []
+        flow, outer, code = output.flow, output.flow.owner, []
         try:
             for cell in notebook.section(name):
                 if not cell.is_code:
                     output.hold(cell.source)
                     continue
-                output.owner, before = (name, number, cell.number), output.shown
+                flow.owner, before = (name, number, cell.number), flow.shown
                 if isinstance(last := cell_code.run(notebook, cell, names), pd.DataFrame | pd.Series):
                     page.table(pd.DataFrame(last), name=name, title=name.replace("_", " ").capitalize())
                 code.append(cell.source)
-                if output.shown > before:
+                if flow.shown > before:
                     output.aside(reading.folded(code, values, notebook.place(cell)))
                     code = []
                 elif "page." in cell.source:  # its result is empty
                     code.pop()
         finally:
-            output.owner = outer
+            flow.owner = outer
             output.hold(None)
-            if name == ARTICLE_SECTION:
-                output.article = None
 
     def _show_stored(self, notebooks: Sections) -> None:
         shown = {*self._output.tables, *_RECORD_TABLES}
@@ -255,6 +271,10 @@ def _labels(runs: Runs) -> list[str]:
     for point in runs.summaries:
         labels[point.family, point.target][point.label] = None
     return [label for key, own in labels.items() for label in own or [f"\0{key}"]]
+
+
+def _is_pair(line: object) -> bool:
+    return isinstance(line, tuple) and [type(part) for part in line] == [str, str]
 
 
 def _flat(frame: pd.DataFrame) -> pd.DataFrame:

@@ -9,24 +9,26 @@ from nbconvert import HTMLExporter
 
 from bench_core.record.folder import write_atomic
 from bench_core.report import reading
+from bench_core.report.document import document, for_page
 from bench_core.study import notebook_file
 
 _HEADINGS_FOR_CONTENTS = 8
 
 
-def render(notebook: Path, page: Path, title: str) -> None:
+def render(notebook: Path, page: Path, title: str, points: str) -> None:
+    """`points` is the address, from this page, of the one that shows each point."""
     template = Path(__file__).with_name("page.html.j2").read_text("utf-8")
     exporter = HTMLExporter(raw_template=template, exclude_anchor_links=True, default_preprocessors=[])
-    document = nbformat.read(notebook, 4)
-    values = _for_a_reader(document)
+    executed = nbformat.read(notebook, 4)
+    values = _for_a_reader(executed)
     parameters = "\n".join(f"{name} = {value!r}" for name, value in values.items())
-    html, _ = exporter.from_notebook_node(document, resources={"title": title, "parameters": parameters})
-    write_atomic(page, _with_contents(html).encode())
+    html, _ = exporter.from_notebook_node(executed, resources={"parameters": parameters})
+    write_atomic(page, document(title, for_page(_with_contents(html), points)))
 
 
-def _for_a_reader(document: Any) -> dict[str, Any]:
+def _for_a_reader(executed: Any) -> dict[str, Any]:
     """Drops the prose of empty sections, and folds each result's code beside it. Returns the parameters as used."""
-    nodes = {cell: document.cells[cell.number - 1] for cell in notebook_file.cells_of(document)}
+    nodes = {cell: executed.cells[cell.number - 1] for cell in notebook_file.cells_of(executed)}
     values: dict[str, Any] = {}
     for cell in (cell for cell in nodes if {"parameters", "injected-parameters"} & set(cell.tags)):
         values |= notebook_file.literals(cell.source)
@@ -41,20 +43,20 @@ def _for_a_reader(document: Any) -> dict[str, Any]:
                 node.metadata.folded, code = "" if is_call else reading.folded(code, values), []
             elif cell.sections and "page." in cell.source:  # its result is empty
                 code.pop()
-    document.cells = [node for cell, node in nodes.items() if cell.is_code or cell in prose]
+    executed.cells = [node for cell, node in nodes.items() if cell.is_code or cell in prose]
     return values
 
 
 def _with_contents(html: str) -> str:
+    """The list stands under the last title, so that an article before it keeps the first screen."""
+    before, title, rest = html.rpartition("</h1>")
     links: list[str] = []
 
     def anchored(heading: re.Match[str]) -> str:
         links.append(f'<a href="#section-{len(links)}">{heading[1]}</a>')
         return f'<h2 id="section-{len(links) - 1}">{heading[1]}</h2>'
 
-    html = re.sub(r"<h2[^>]*>([^<]*)</h2>", anchored, html)
-    if len(links) < _HEADINGS_FOR_CONTENTS:
-        return html
-    return html.replace(
-        '<h2 id="section-1">', f'<nav><h3>On this page</h3>{" ".join(links[1:])}</nav><h2 id="section-1">', 1
-    )
+    rest = re.sub(r"<h2[^>]*>([^<]*)</h2>", anchored, rest)
+    if len(links) >= _HEADINGS_FOR_CONTENTS:
+        rest = rest.replace("<h2 ", f"<nav><h3>On this page</h3>{' '.join(links)}</nav><h2 ", 1)
+    return before + title + rest

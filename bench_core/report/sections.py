@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +35,7 @@ class Sections:
 
     def _of_report(self) -> list[Notebook]:
         report = self._notebooks(trusted.report_notebook(self._runs.sources[0].study), "report")
-        further = (self._notebooks(trusted.by_name(name), name) for name in ("history", "article"))
-        return [*report, *chain(*further)]
+        return [*report, *self._notebooks(trusted.by_name("history"), "history")]
 
     def _of_parts(self) -> Iterator[tuple[Run, str, str, list[Notebook]]]:
         for run in self._runs.sources:

@@ -1,7 +1,9 @@
 """The one table type. It is built once, and each format only writes it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -24,6 +26,7 @@ class Cell(NamedTuple):
     number: float | None = None  # as rounded in the text
     half_width: float | None = None
     ends: tuple[float, float] | None = None  # of an interval that is too lopsided for ±
+    point: str | None = None  # the id of the point that a click on it leads to
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Table:
     caption: str
     headers: list[str]
     rows: list[list[Cell]]
+    keys: int = 1  # how many of the first columns tell the rows apart
 
     def __post_init__(self) -> None:
         self.title, self.caption = words.visible(self.title), words.visible(self.caption)
@@ -100,14 +104,23 @@ def build(
     made = {key: _column(key, spec, rows) for key, spec in columns.items() if is_filled(key, rows)}
     has_intervals = any(cell.half_width is not None for _, cells in made.values() for cell in cells)
     text = caption(points, made, note, has_intervals, columns, with_counts)
+    ids = {point.id for point in points}
+    for key in (key for key in (pivot[1] if pivot else list(made)[:1]) if key in made):
+        header, own = made[key]
+        made[key] = (
+            header,
+            [c._replace(point=r["id"]) if r.get("id") in ids else c for c, r in zip(own, rows, strict=True)],
+        )
     headers, cells = zip(*(_pivoted(made, rows, *pivot) if pivot else made.values()), strict=True)
-    return Table(name, title, text, list(headers), [list(row) for row in zip(*cells, strict=True)])
+    naming_keys = ["label", "family", "rate_rps", *words.SETTINGS, *(axis for point in points for axis in point.axes)]
+    keys = len(list(takewhile(naming_keys.__contains__, (key for key in made if not pivot or key != pivot[0]))))
+    return Table(name, title, text, list(headers), [list(row) for row in zip(*cells, strict=True)], keys)
 
 
 def _pivoted(
     made: dict[str, tuple[str, list[Cell]]], rows: Sequence[Row], across: str, values: Sequence[str]
 ) -> list[tuple[str, list[Cell]]]:
-    """A column of each value for each level. The other columns tell the rows apart."""
+    """A column of each value for each level. The other columns tell the rows apart. A lone value goes unnamed."""
     keys = [key for key in made if key not in (*values, across)]
     levels = [words.setting(row, [across]) or BLANK for row in rows]
     places: dict[tuple[Cell, ...], dict[str, int]] = {}
@@ -119,5 +132,6 @@ def _pivoted(
     for header, cells in (made[key] for key in values if key in made):
         for level in dict.fromkeys(levels):
             column = [cells[place[level]] if level in place else Cell(BLANK) for place in places.values()]
-            pivoted.append((f"{header} at {level}", column))
+            unit = "".join(re.findall(r" \(.*\)$", header))
+            pivoted.append((f"{header} at {level}" if len(values) > 1 else level + unit, column))
     return pivoted

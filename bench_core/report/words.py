@@ -31,6 +31,8 @@ _PHRASES = {
     "scenario": "{}",
     "task": "{}",
     "label": "{}",
+    "family": "{}",
+    "gpus": "{} GPUs",
 }
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SPREADS = {"input_tokens": "input_spread", "output_tokens": "output_spread"}
@@ -68,6 +70,43 @@ def seconds(value: float) -> str:
     return f"{number(value)} s" if value < 300 else f"{number(value / 60)} min"
 
 
+def listed(names: Iterable[Any], most: int = 4, plural: str = "targets") -> str:
+    """As in "a, b and c". Too many are counted."""
+    texts = list(dict.fromkeys(f"{name:,g}" if isinstance(name, Real) else str(name) for name in names))
+    if len(texts) > most:
+        return f"{len(texts)} {plural}"
+    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
+
+
+def amount(row: Any, key: str) -> str:
+    """A time or a speed with its unit, to the digits that its interval supports: two, or three if it is narrow."""
+    value, low, high = (row.get(name) for name in (key, f"{key}_low", f"{key}_high"))
+    digits = 3 if known(low) and high - low < 0.06 * value else 2
+    value, unit = (value, "tokens/s") if key.endswith("_tok_s") else (value, "s") if value >= 1 else (value * 1e3, "ms")
+    rounded = float(f"{value:.{digits}g}")
+    places = max(digits - 1 - math.floor(math.log10(rounded or 1)), 0)
+    return f"{rounded:,.{places}f} {unit}"
+
+
+def times(ratio: float, low: float, high: float, how: str = "as much") -> str:
+    """As in "1.8 times as much (1.7 to 1.9)", with the fewest decimals that keep the three apart, and off 1."""
+    for places in range(0 if low >= 10 else 1 if low >= 1 else 2, 4):
+        rounded = [round(value, places) for value in (low, ratio, high)]
+        if rounded[0] > 0 and not {1} & {*rounded} - {low, ratio, high} and (len({*rounded}) == 3 or places >= 2):
+            break
+    return f"{ratio:,.{places}f} times {how} ({low:,.{places}f} to {high:,.{places}f})"
+
+
+def condition(row: Any, points: pd.DataFrame, without: Sequence[str] = ()) -> str:
+    """A point's setting for a sentence, as in "4 streams and 128 tokens in". It names a scenario only if it must."""
+    keys = [key for key in dict.fromkeys(["concurrency", *varying(points)]) if key not in ("scenario", *without)]
+    text = setting(row, keys)
+    same = points[[setting(other, keys) == text for other in points.to_dict("records")]]
+    parts = [re.sub(r"(\d) (in|out|shared)$", r"\1 tokens \2", setting(row, [key])) for key in keys]
+    scenario = f" (scenario “{row['scenario']}”)" if same.scenario.nunique() > 1 else ""
+    return (listed(filter(None, parts), len(parts)) or "this setting") + scenario
+
+
 def level(row: Any, key: str) -> Any:
     """A length that varies is its range."""
     spread = row.get(_SPREADS[key]) if key in _SPREADS else None
@@ -79,7 +118,7 @@ def _phrase(key: str, value: Any) -> str:
         return ", ".join(f"{name} {item}" for name, item in value.items()) or "default sampling"
     if not known(value):
         return ""
-    if key in ("concurrency", "users") and value == 1:
+    if key in ("concurrency", "users", "gpus") and value == 1:
         return _PHRASES[key].format(1).removesuffix("s")
     text = f"{value:,g}" if isinstance(value, Real) and not isinstance(value, bool) else str(value)
     return _PHRASES[key].format(text) if key in _PHRASES else f"{key.replace('_', ' ')} {text}"

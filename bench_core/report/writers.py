@@ -12,6 +12,7 @@ from typing import Any
 
 from bench_core.errors import BadInput
 from bench_core.inputs.text import MIB, read_text
+from bench_core.report.document import anchor
 from bench_core.report.table import BLANK, Cell, Table
 
 _LONG_TEXT = 48
@@ -31,6 +32,10 @@ def markdown_text(text: str) -> str:
     return escape(text, quote=False)
 
 
+def markdown_caption(title: str, caption: str) -> str:
+    return f"*{markdown_text(f'{title}. {caption}')}*"
+
+
 def markdown(table: Table) -> str:
     grid = [
         [markdown_text(text) for text in row] for row in [table.headers, *([c.text for c in row] for row in table.rows)]
@@ -40,31 +45,58 @@ def markdown(table: Table) -> str:
     lines = [[t.rjust(w) if right else t.ljust(w) for t, (w, right) in zip(row, layout, strict=True)] for row in grid]
     lines.insert(1, ["-" * (width - 1) + (":" if right else "-") for width, right in layout])
     body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return f"{body}\n\n*{markdown_text(f'{table.title}. {table.caption}')}*\n"
+    return f"{body}\n\n{markdown_caption(table.title, table.caption)}\n"
 
 
-def html(table: Table) -> str:
-    def kind(text: str, numeric: bool) -> str:
-        if numeric:
-            return "number"
-        if text in ("invalid", "caveats", "caveat", "skipped"):
-            return text
-        return "long" if len(text) > 60 else "phrase" if len(text) > 26 or "×" in text else "word"
+def _kind(text: str, numeric: bool) -> str:
+    if numeric:
+        return "number"
+    if text in ("invalid", "caveats", "caveat", "skipped"):
+        return text
+    return "long" if len(text) > 60 else "phrase" if len(text) > 26 or "×" in text else "word"
+
+
+def grid(table: Table) -> str:
+    def cell(item: Cell, numeric: bool) -> str:
+        point = f' data-point="{anchor(item.point)}"' if item.point else ""
+        return f'<td class="{_kind(item.text, numeric)}"{point}>{escape(item.text)}</td>'
 
     numeric = table.numeric
     head = "".join(
-        f'<th class="{kind("", n)}">{escape(text)}</th>' for text, n in zip(table.headers, numeric, strict=True)
+        f'<th class="{_kind("", n)}">{escape(text)}</th>' for text, n in zip(table.headers, numeric, strict=True)
     )
-    rows = (
-        "".join(f'<td class="{kind(c.text, n)}">{escape(c.text)}</td>' for c, n in zip(row, numeric, strict=True))
-        for row in table.rows
-    )
-    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
+    body = "\n".join(f"<tr>{''.join(map(cell, row, numeric))}</tr>" for row in table.rows)
     return (
-        f'<figure class="table tex2jax_ignore mathjax_ignore"><h3>{escape(table.title)}</h3>\n'
-        '<div class="scroll" '
-        f'tabindex="0"><table><thead><tr>{head}</tr></thead><tbody>\n{body}\n</tbody></table></div>\n'
+        f'<div class="scroll" tabindex="0"><table data-keys="{table.keys}"><thead><tr>{head}</tr></thead><tbody>\n'
+        f"{body}\n</tbody></table></div>"
+    )
+
+
+def html(table: Table) -> str:
+    """For a notebook, and the page that is made of it."""
+    return (
+        f'<figure class="table tex2jax_ignore mathjax_ignore"><h3>{escape(table.title)}</h3>\n{grid(table)}\n'
         f"<figcaption>{escape(table.caption)}</figcaption></figure>\n"
+    )
+
+
+def styled_html(table: Table) -> str:
+    """For a post. The style is on each element, since editors drop a style sheet."""
+
+    def row(tag: str, texts: list[str], rule: str) -> str:
+        aligns = ("right" if is_number else "left" for is_number in numeric)
+        styles = (f"padding:4px 10px;border-bottom:{rule};text-align:{align}" for align in aligns)
+        cells = (f'<{tag} style="{style}">{escape(text)}</{tag}>' for text, style in zip(texts, styles, strict=True))
+        return f"<tr>{''.join(cells)}</tr>"
+
+    numeric = table.numeric
+    body = "\n".join(row("td", [cell.text for cell in cells], "1px solid #ddd") for cells in table.rows)
+    return (
+        '<meta charset="utf-8">\n<figure style="margin:1em 0;overflow-x:auto;font:14px/1.4 system-ui,sans-serif">\n'
+        '<table style="border-collapse:collapse;font-variant-numeric:tabular-nums">\n'
+        f"<thead>{row('th', table.headers, '2px solid #444')}</thead><tbody>\n{body}\n</tbody></table>\n"
+        '<figcaption style="margin-top:6px;max-width:45em;font-size:12px;color:#555">'
+        f"{escape(f'{table.title}. {table.caption}')}</figcaption></figure>\n"
     )
 
 
@@ -163,7 +195,7 @@ def texts(table: Table) -> dict[str, str]:
     return {
         "md": markdown(table),
         "csv": csv_text(table),
-        "html": f'<meta charset="utf-8">\n{html(table)}',
+        "html": styled_html(table),
         "tex": latex(table),
     }
 

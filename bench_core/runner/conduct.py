@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from bench_core.record import folder
 from bench_core.record.folder import Manifest
 from bench_core.runner import lifecycle, notebooks, pinning, preview, progress, publishing, terminal
+from bench_core.runner.measuring import measure_part
 from bench_core.runner.plan import Draft
 from bench_core.runner.terminal import say
 from bench_core.study import notebook_file
@@ -21,10 +22,8 @@ T = TypeVar("T")
 INTERRUPTED = 130
 
 
-def start(plan: Draft, out: Path | None, earlier: Manifest | None = None, study_text: str | None = None) -> int:
+def start(plan: Draft, out: Path | None, earlier: Manifest | None = None) -> int:
     run, manifest = pinning.pin(plan, out, earlier)
-    if study_text:
-        (run / "study.yaml").write_text(study_text, "utf-8")
     say(preview.describe(plan, with_commands=False), error=True)
     return _conduct(run, manifest, plan, lifecycle.parts_of(manifest))
 
@@ -85,6 +84,8 @@ def _measuring(run: Path, manifest: Manifest, plan: Draft, family: str, name: st
     part, scenario = run / folder.part_name(family, name), plan.study.scenario(name)
     part.mkdir(exist_ok=True)
     source = pinning.notebook_of(scenario)
+    if source is None:  # the pinned recipes say what to send
+        return lambda: measure_part(run, manifest, family, name)
     values = scenario.model_dump(mode="json", exclude=set(STUDY_ONLY), context={"folder": part})
     values |= {"seed": plan.study.seed, "budget": plan.study.budget and plan.study.budget.model_dump(exclude_none=True)}
     declared = notebook_file.read(source).parameter_names

@@ -16,7 +16,7 @@ from bench_core.analysis.runs import Runs, load_runs
 from bench_core.errors import BadInput, NotMade, stops_the_notebook, suggest
 from bench_core.record import folder, upgrade
 from bench_core.report.draft import running_notebook
-from bench_core.runner import lifecycle, notebook_parameters, pinning, preview, progress
+from bench_core.runner import lifecycle, notebook_parameters, pinning, preview, progress, sources
 from bench_core.runner.lifecycle import MEASURE_VARIABLE
 from bench_core.runner.measuring import measure_part
 from bench_core.runner.plan import Draft, draft
@@ -59,6 +59,9 @@ def plan(scenario: str | type[OwnScenario], parameters: Mapping[str, Any]) -> No
     }
     drafted = draft(loader.build_study(yaml_file.Document(data, Path.cwd(), {(): "parameters"})))
     drafted.notes += remarks
+    if running := running_notebook():
+        drafted.loaded.texts |= sources.notebook_texts([running.path])
+        drafted.loaded.paths.pop(running.path, None)  # we found that one, and nobody wrote it
     return NotebookPlan(preview.describe(drafted, with_commands=False), draft=drafted)
 
 
@@ -73,7 +76,7 @@ def _model(scenario: object) -> tuple[type[Scenario], str]:
 
 
 def _of_run(model: type[Scenario], notebook: str, values: dict[str, Any], remarks: list[str]) -> NotebookPlan:
-    run = Path(str(values["run"]))
+    run = Path(str(values["run"])).expanduser()
     manifest = folder.read_manifest(run)
     study = folder.pinned_study(manifest, run)
     ours = [s.name for s in study.scenarios if type(s) is model or getattr(s, "written", None) == model.__name__]

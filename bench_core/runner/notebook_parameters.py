@@ -42,7 +42,8 @@ def _parsed(name: str, value: Any) -> Any:
     if text.lstrip().startswith(("[", "{")) and name not in ("name", "run"):  # as from `papermill -p NAME "[1, 8]"`
         return yaml_file.parse(text, f"parameter {name}", Path.cwd()).data
     is_path = name in _PATHS and (name != "family" or workspace.locate(text).is_file())
-    return str(workspace.locate(text)) if is_path else text
+    is_whole = os.path.isabs(os.path.expanduser(text))  # only such a path is recorded whole
+    return os.path.relpath(workspace.locate(text)) if is_path and not is_whole else text
 
 
 def _refuse_unknown(known: list[str], declared: list[str], latest: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from bench_core.inputs.text import sha256_of
 from bench_core.record import folder, provenance, upgrade
 from bench_core.record.folder import Manifest, Plan
 from bench_core.record.schema import ANALYSIS, FORMAT, METHOD
+from bench_core.runner import sources
 from bench_core.runner.plan import Draft, lacks
 from bench_core.study import notebook_file, workspace
 from bench_core.study.loader import Loaded
@@ -19,46 +21,55 @@ from bench_core.study.scenario import Scenario
 from bench_core.workload.traced_conversations import files_of
 
 
-def notebook_of(scenario: Scenario) -> Path:
-    """The notebook to execute."""
-    return _outside_runs(scenario.source or workspace.named("notebooks", scenario.notebook, Path.cwd()))
+def notebook_of(scenario: Scenario) -> Path | None:
+    """The notebook to execute. None where a pinned plan names one that this machine lacks."""
+    if scenario.source:
+        return scenario.source if is_at_hand(scenario.source) else None
+    return workspace.named("notebooks", scenario.notebook, Path.cwd())
 
 
 def report_notebook(study: Study) -> Path:
-    return _outside_runs(study.report_notebook or workspace.named("notebooks", "report", Path.cwd()))
+    own = study.report_notebook
+    return own if own and is_at_hand(own) else workspace.named("notebooks", "report", Path.cwd())
 
 
-def _outside_runs(path: Path) -> Path:
-    if workspace.containing_run(path):
-        raise BadInput(f"{path} lies in a run folder, and nothing in a run is executed. Copy it out.")
-    if not path.is_file():
-        raise BadInput(f"there is no notebook {path}. Put it there, or in the current folder.")
-    return path
+def is_at_hand(notebook: Path) -> bool:
+    """Nothing in a run folder is executed."""
+    return notebook.is_file() and not workspace.containing_run(notebook)
 
 
 def _notebooks(study: Study) -> dict[str, Path]:
-    return {scenario.name: notebook_of(scenario) for scenario in study.scenarios} | {"report": report_notebook(study)}
+    found = {scenario.name: path for scenario in study.scenarios if (path := notebook_of(scenario))}
+    return found | {"report": report_notebook(study)}
+
+
+def are_shipped(notebooks: Iterable[Path]) -> bool:
+    ours = {notebook_file.read(path).fingerprint for path in workspace.SHIPPED.glob("notebooks/*.ipynb")}
+    return all(notebook_file.read(path).fingerprint in ours for path in notebooks)
 
 
 def has_own_notebooks(study: Study) -> bool:
-    ours = {notebook_file.read(path).fingerprint for path in workspace.SHIPPED.glob("notebooks/*.ipynb")}
-    return any(notebook_file.read(path).fingerprint not in ours for path in _notebooks(study).values())
+    return not are_shipped(_notebooks(study).values())
+
+
+def input_hashes(study: Study) -> dict[str, str | None]:
+    """By "scenario.key". None for a file that is missing."""
+    paths = {f"{scenario.name}.{key}": path for scenario in study.scenarios for key, path in scenario.files().items()}
+    return {name: _sha256(path) if path.exists() else None for name, path in paths.items()}
 
 
 def _input_files(study: Study) -> dict[str, str]:
-    hashes = {}
-    for scenario in study.scenarios:
-        for key, path in scenario.files().items():
-            if not path.exists():
-                raise BadInput(
-                    f"{scenario.name}.{key}: there is no file {path}. Put it there, or in the current folder."
-                )
-            hashes[f"{scenario.name}.{key}"] = sha256_of(path) if path.is_file() else _sha256_of_all(files_of(path))
-    return hashes
+    hashes = input_hashes(study)
+    for scenario, _, key in (name.rpartition(".") for name, digest in hashes.items() if not digest):
+        path = study.files(scenario)[key]
+        raise BadInput(f"{scenario}.{key}: there is no file {path}. Put it there, or in the current folder.")
+    return {name: digest for name, digest in hashes.items() if digest}
 
 
-def _sha256_of_all(paths: list[Path]) -> str:
-    return hashlib.sha256("".join(map(sha256_of, paths)).encode()).hexdigest()
+def _sha256(path: Path) -> str:
+    if path.is_file():
+        return sha256_of(path)
+    return hashlib.sha256("".join(map(sha256_of, files_of(path))).encode()).hexdigest()
 
 
 def _models(plan: Draft) -> dict[str, dict[str, Any]]:
@@ -115,9 +126,13 @@ def pin(
         _require_same(earlier.plan, inputs, models)
     notebooks = _notebooks(plan.study) if with_notebooks else {}
     inputs |= {f"{name}.notebook": notebook_file.read(path).fingerprint for name, path in notebooks.items()}
+    texts = plan.loaded.texts | sources.notebook_texts(notebooks.values())
     folder.create(run)
+    sources.write_texts(run, texts)
+    if plan.study.keep_inputs:
+        sources.keep_inputs(plan.study, run)
     pinned = Plan(
-        study=plan.study.pinned(run),
+        study=plan.study.pinned(run, plan.loaded.paths),
         points=plan.points,
         left_out=plan.left_out,
         overrides=plan.loaded.overrides,
@@ -165,21 +180,16 @@ def reopen(run: Path) -> tuple[Draft, Manifest]:
     study = folder.pinned_study(manifest, run)
     points = [upgrade.planned(point, study) for point in manifest.plan.points]
     plan = Draft(Loaded(study, list(manifest.plan.overrides)), points, manifest.plan.notes, manifest.plan.left_out)
+    hold_revisions(plan, manifest)
+    return plan, manifest
+
+
+def hold_revisions(plan: Draft, manifest: Manifest) -> None:
     for family, target in plan.used():
         pinned = manifest.plan.models.get(f"{family}/{target.name}", {})
         target.revision = pinned.get("revision", target.revision)
         if target.tokenizer:
             target.tokenizer.revision = pinned.get("tokenizer", {}).get("revision", target.tokenizer.revision)
-    return plan, manifest
-
-
-def narrow_to_redo(plan: Draft, run: Path, which: str) -> None:
-    """Keeps only the points that were invalid, or are unsettled, in that run."""
-    from bench_core.analysis.runs import load_runs
-
-    ids = {point.step_of or point.id for point in load_runs(run.absolute()).to_redo(which)}
-    plan.left_out = [*plan.left_out, *(point for point in plan.points if point.id not in ids)]
-    plan.points, plan.is_redo = [point for point in plan.points if point.id in ids], True
 
 
 def require_resumable(plan: Draft, manifest: Manifest, run: Path) -> None:

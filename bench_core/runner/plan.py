@@ -78,10 +78,12 @@ def _at_once(recipe: Recipe) -> int:
 def draft(loaded: Loaded) -> Draft:
     plan, study = Draft(loaded), loaded.study
     for target in study.targets():
+        if target.engine == "local" and target.prefer_tuned is None:
+            target.prefer_tuned = True
         if target.engine == "local" and (engine := launch.choose_local(target)):
             target.engine = engine  # type: ignore[assignment]
             if engine == launch.IN_PROCESS:
-                target.binary, target.args, target.env, target.cwd = None, [], {}, None
+                target.binary, target.prefer_tuned, target.args, target.env, target.cwd = None, None, [], {}, None
                 plan.stand_ins.add(target.name)
     for family, scenario, target in study.pairings():
         for key in (key for setting in scenario.sampling for key in setting if key in target.extra_body):

@@ -12,6 +12,7 @@ from msgspec import structs
 from bench_core import metrics
 from bench_core.engines import launch, ollama
 from bench_core.record.schema import Point
+from bench_core.runner.pinning import notebook_of, report_notebook
 from bench_core.runner.plan import Draft
 from bench_core.runner.progress import SEARCH_STEPS
 from bench_core.study import keys
@@ -180,8 +181,12 @@ def needing_consent(plan: Draft) -> list[str]:
     acts += [f"send the key in {t.api_key_env} to {t.url or 'that server'}" for _, t in plan.used() if t.api_key_env]
     acts += [f"use the variable {name}" for name in keys.variables(plan.study.model_dump(mode="json"))]
     for scenario in plan.study.scenarios:
-        acts += [f"execute the notebook {scenario.source}"] if scenario.source else []
+        acts += [f"execute the notebook {scenario.source}"] if scenario.source and notebook_of(scenario) else []
         acts += [f"send the text of {path}"] if (path := getattr(scenario, "prompts", None)) else []
         acts += [f"start workers on the cluster {scenario.cluster}"] if scenario.cluster else []
-    acts += [f"execute the notebook {plan.study.report_notebook}"] if plan.study.report_notebook else []
+    if (report := report_notebook(plan.study)) == plan.study.report_notebook:
+        acts.append(f"execute the notebook {report}")
+    if plan.study.keep_inputs:
+        paths = (path for scenario in plan.study.scenarios for path in scenario.files().values())
+        acts += [f"copy {path} into the new run" for path in paths]
     return list(dict.fromkeys(acts))

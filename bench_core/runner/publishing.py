@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bench_core.errors import BadInput, Explained
-from bench_core.record import folder
+from bench_core.record import folder, rebuilt
 from bench_core.record.folder import Manifest
+from bench_core.report.document import POINTS
 from bench_core.runner import lifecycle, notebooks, pinning, terminal
 from bench_core.runner.terminal import say
 from bench_core.study import loader, trusted
@@ -90,6 +91,12 @@ def report(paths: list[Path], overrides: list[str], out: Path | None) -> int:
     title, status = _summarize(paths, out, changed)
     with report_kernel(source, paths, out, changed) as start_report:
         _write_pages(title, out, start_report, [])
+    studies = (folder.pinned_study(manifest, path) for path, manifest in manifests.items())
+    used = [trusted.scenario_notebook(each, scenario.name) for each in studies for scenario in each.scenarios]
+    are_ours = all(used) and pinning.are_shipped(filter(None, [*used, source, trusted.by_name("history")]))
+    rebuilt.seal(
+        out, manifests, changed, own_notebooks=not are_ours or any(m.own_notebooks for m in manifests.values())
+    )
     return 1 if any(manifest.status != "complete" for manifest in manifests.values()) else status
 
 
@@ -98,11 +105,13 @@ def _summarize(paths: list[Path], out: Path, settings: dict[str, Any]) -> tuple[
     import pyarrow
 
     from bench_core.analysis.runs import load_runs
+    from bench_core.report.point_pages import points_page
     from bench_core.report.results import comparison_table, main_table
 
     runs = load_runs(*paths, **settings)
     out.mkdir(parents=True, exist_ok=True)
     folder.write_json(out / folder.SUMMARY, runs.summary)
+    folder.write_atomic(out / POINTS, points_page(runs, out))
     title, verdicts = runs.sources[0].study.name, {point.verdict for point in runs.summaries}
     terminal.show_results(main_table(runs), _findings(runs.summaries))
     if compared := comparison_table(runs):
@@ -120,10 +129,10 @@ def _write_pages(title: str, out: Path, start_report: StartReport, parts: list[t
     for family, scenario in parts:
         part = out / folder.part_name(family, scenario)
         if (part / "notebook.ipynb").exists() and not (part / "notebook.html").exists():
-            render(part / "notebook.ipynb", part / "notebook.html", f"{title} · {family} × {scenario}")
+            render(part / "notebook.ipynb", part / "notebook.html", f"{title} · {family} × {scenario}", f"../{POINTS}")
     problem = executing.result()
     if (out / "report.ipynb").exists():
-        render(out / "report.ipynb", out / "index.html", title)
+        render(out / "report.ipynb", out / "index.html", title, POINTS)
     if problem:
         raise Explained(problem)
     say(f"Report: {terminal.shown(out / 'index.html')}")

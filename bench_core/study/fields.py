@@ -88,21 +88,42 @@ def _seconds(value: Any) -> float:
     return float(found[1]) * _SECONDS[found[2]]
 
 
+def locate_in(folder: Path, text: str) -> Path:
+    return Path(os.path.abspath(folder / os.path.expanduser(text)))
+
+
+def paths_as_written(data: Any) -> dict[Path, str]:
+    """Each text in this data that is a path from the root or from ~, by where it leads."""
+    if isinstance(data, dict | list):
+        items = data.values() if isinstance(data, dict) else data
+        return {path: text for item in items for path, text in paths_as_written(item).items()}
+    is_whole = isinstance(data, str) and "\0" not in data and os.path.isabs(os.path.expanduser(data))
+    return {locate_in(Path(), data): data} if is_whole else {}
+
+
 def locate(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str) or "\0" in value:
         raise problem("must be a path")
     context = info.context or {}
-    path = Path(os.path.abspath(context.get("folder", Path.cwd()) / os.path.expanduser(value)))
+    path = locate_in(context.get("folder", Path.cwd()), value)
     # A run folder may have been moved away from its inputs. Their hashes decide whether these are the same files.
     nearby = Path(os.environ.get(CWD_VARIABLE, ""), path.name).absolute()
     return nearby if context.get("pinned") and not os.path.exists(path) and os.path.exists(nearby) else path
 
 
 def portable(path: Path, info: SerializationInfo) -> str:
-    """A path for the record: from the run folder or from ~, whichever tells less about this machine."""
-    folder = (info.context or {}).get("folder")
+    """A path for the record. One that was written whole stays so, and holds wherever the run folder goes.
+
+    Any other is from the run folder or from ~, whichever tells less about this machine.
+    """
+    context = info.context or {}
+    folder = context.get("folder")
     if folder is None:
         return str(path)
+    if path.is_relative_to(folder):
+        return path.relative_to(folder).as_posix()
+    if path in context.get("whole", {}):
+        return str(context["whole"][path])
     if path.is_relative_to(Path.home()) and not folder.is_relative_to(Path.home()):
         return f"~/{path.relative_to(Path.home()).as_posix()}"
     return Path(os.path.relpath(path, folder)).as_posix()

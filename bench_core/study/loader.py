@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from bench_core.errors import BadInput, suggest
 from bench_core.inputs.text import note
 from bench_core.study import matrix, notebook_file, own_scenario, workspace, yaml_file
+from bench_core.study.fields import paths_as_written
 from bench_core.study.keys import HOW_TO_PASS, SECRET_NAME
 from bench_core.study.model import ReportSettings, Study
 from bench_core.study.scenario import STUDY_ONLY, Scenario
@@ -28,6 +29,8 @@ class Loaded:
     study: Study
     overrides: list[str] = field(default_factory=list)
     places: dict[tuple[str, ...], str] = field(default_factory=dict)  # by (family, target) or by (scenario,)
+    texts: dict[str, str] = field(default_factory=dict)  # its files as written, by their names in a run folder
+    paths: dict[Path, str] = field(default_factory=dict)  # those that were written from the root or from ~
 
     def place(self, *names: str) -> str:
         return f"{self.places[names]}: " if names in self.places else ""
@@ -44,14 +47,16 @@ def load_study(name: str, overrides: Sequence[str] = (), only: Sequence[str] = (
 def build_study(document: Document, overrides: Sequence[str] = (), only: Sequence[str] = ()) -> Loaded:
     if not isinstance(document.data, dict):
         raise document.refuse((), "a study is a mapping with `families` and `scenarios`.")
+    paths = paths_as_written(document.data)
     for override in overrides:
-        _override(document, override)
+        paths |= paths_as_written(_override(document, override))
     data = dict(document.data)
     places: dict[tuple[str, ...], str] = {}
+    files: dict[str, Document] = {}
     if isinstance(data.get("families"), str):
         data["families"] = [data["families"]]
     if isinstance(data.get("families"), list):
-        data["families"] = [_family(document, n, entry, places) for n, entry in enumerate(data["families"])]
+        data["families"] = [_family(document, n, entry, places, files) for n, entry in enumerate(data["families"])]
     if isinstance(data.get("scenarios"), list):
         data["scenarios"] = [_scenario(document, n, entry) for n, entry in enumerate(data["scenarios"])]
         places |= {(item.name,): document.place(("scenarios", n)) for n, item in enumerate(data["scenarios"])}
@@ -62,7 +67,10 @@ def build_study(document: Document, overrides: Sequence[str] = (), only: Sequenc
     _check_names(study, document)
     if only:
         _keep_only(study, only)
-    return Loaded(study, [f"{_SET} {text}" for text in overrides] + [f"--only {name}" for name in only], places)
+    asked = [f"{_SET} {text}" for text in overrides] + [f"--only {name}" for name in only]
+    texts = {"study.yaml": document.text} if document.text else {}
+    texts |= {f"sources/families/{name}": file.text for name, file in files.items()}
+    return Loaded(study, asked, places, texts, paths | paths_as_written([file.data for file in files.values()]))
 
 
 def report_settings(base: ReportSettings, overrides: Sequence[str]) -> tuple[ReportSettings, Path | None]:
@@ -84,6 +92,7 @@ def _report_notebook(document: Document, name: object) -> str | None:
     at = ("report", "notebook")
     try:
         path = workspace.find("notebooks", str(name), _folder(document, at))
+        _refuse_in_run(path)
         if not {"run", "out"} <= set(notebook_file.read(path).parameter_names):
             raise BadInput(f"{path.name} needs the parameters `run` and `out`. Start from a copy of report.ipynb")
     except BadInput as error:
@@ -91,9 +100,16 @@ def _report_notebook(document: Document, name: object) -> str | None:
     return str(path)
 
 
-def validate(model: type[M], data: Any, document: Document, at: Location) -> M:
+def _refuse_in_run(path: Path) -> None:
+    if run := workspace.containing_run(path):
+        raise BadInput(f"{path.name} lies in the run folder {run.name}, and nothing in a run is executed. Copy it out")
+
+
+def validate(model: type[M], data: Any, document: Document, at: Location, pinned: bool = False) -> M:
     try:
-        return model.model_validate(data, context={"folder": _folder(document, at)})
+        return model.model_validate(
+            data, context={"folder": document.folder if pinned else _folder(document, at), "pinned": pinned}
+        )
     except ValidationError as error:
         lines = []
         for item in error.errors(include_input=False)[:10]:
@@ -109,13 +125,14 @@ def _folder(document: Document, at: Location) -> Path:
     return Path.cwd() if document.place(at).startswith(_SET) else document.folder
 
 
-def _override(document: Document, override: str) -> None:
+def _override(document: Document, override: str) -> Any:
+    """Returns the value as written."""
     key, equals, text = override.partition("=")
     head, *rest = key.strip().split(".")
     place = f"{_SET} {key}"
     if not equals:
         raise BadInput(f"{_SET} takes KEY=VALUE, as in rounds.concurrency=[1,8].")
-    value = yaml_file.parse(text, place, Path.cwd()).data
+    value = written = yaml_file.parse(text, place, Path.cwd()).data
     entries = document.data.get("scenarios")
     names = [_scenario_name(entry) for entry in entries] if isinstance(entries, list) else []
     at: Location
@@ -142,6 +159,7 @@ def _override(document: Document, override: str) -> None:
             raise BadInput(f"{place}: '{part}' has no keys to set. Replace it whole.")
     holder[at[-1]] = value
     document.places = {where: line for where, line in document.places.items() if where[: len(at)] != at} | {at: place}
+    return written
 
 
 def _scenario_name(entry: Any) -> str:
@@ -149,7 +167,9 @@ def _scenario_name(entry: Any) -> str:
     return str(entry.get("name") or Path(str(entry.get("notebook"))).stem)
 
 
-def _family(document: Document, index: int, entry: Any, places: dict[tuple[str, ...], str]) -> Family:
+def _family(
+    document: Document, index: int, entry: Any, places: dict[tuple[str, ...], str], files: dict[str, Document]
+) -> Family:
     at: Location = ("families", index)
     if isinstance(entry, str):
         try:
@@ -157,6 +177,7 @@ def _family(document: Document, index: int, entry: Any, places: dict[tuple[str, 
         except BadInput as error:
             raise document.refuse(at, f"family: {error}") from None
         document, at = yaml_file.load_file(path), ()
+        files[f"{index}/{path.name}" if path.name in files else path.name] = document
         entry = {"name": path.stem, **document.data} if isinstance(document.data, dict) else document.data
     if not isinstance(entry, dict) or not isinstance(entry.get("targets"), list):
         return validate(Family, entry, document, at)
@@ -215,8 +236,7 @@ def _scenario(document: Document, index: int, entry: Any) -> Scenario:
 def _from_notebook(notebook: notebook_file.Notebook, data: dict[str, Any]) -> tuple[type[Scenario], dict[str, Any]]:
     """The scenario's model, and the study's keys over the values that the notebook gives."""
     path, is_built_in = notebook.path, data["notebook"] in SCENARIOS
-    if run := workspace.containing_run(path):
-        raise BadInput(f"{path.name} lies in the run folder {run.name}, and nothing in a run is executed. Copy it out")
+    _refuse_in_run(path)
     is_shipped = path.parent == workspace.SHIPPED / "notebooks"
     values = {key: value for key, value in notebook.parameters.items() if value is not None}
     if is_built_in:  # our own notebooks hold values for a quick try, which a study does not take over

@@ -85,6 +85,7 @@ class Study(Strict):
     seed: Annotated[int, Field(ge=0)] = 42
     client_region: Name | None = None
     budget: Budget | None = None
+    keep_inputs: bool = False  # copies the prompts and traces into the run folder
     thresholds: Thresholds = Field(default_factory=Thresholds)
     families: Annotated[list[Family], Field(min_length=1)]
     scenarios: Annotated[list[SerializeAsAny[Scenario]], Field(min_length=1)]
@@ -104,9 +105,9 @@ class Study(Strict):
             for item in value
         ]
 
-    def pinned(self, folder: Path) -> dict[str, Any]:
-        """Every setting, defaults included, with paths as seen from the run folder."""
-        return self.model_dump(mode="json", context={"folder": folder.resolve()})
+    def pinned(self, folder: Path, whole: dict[Path, str] | None = None) -> dict[str, Any]:
+        """Every setting, defaults included, with paths as seen from the run folder, but for those in `whole`."""
+        return self.model_dump(mode="json", context={"folder": folder.resolve(), "whole": whole or {}})
 
     @classmethod
     def from_pinned(cls, data: dict[str, Any], folder: Path) -> Self:

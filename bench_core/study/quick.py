@@ -20,8 +20,7 @@ def quick_study(
     metrics_urls: list[str],
     concurrency: str,
     numbers: dict[str, int | None],
-) -> tuple[Loaded, str]:
-    """The study, and its text as a file that `run` takes."""
+) -> Loaded:
     if not re.fullmatch(r"\[? *[1-9]\d*( *, *[1-9]\d*)* *\]?", concurrency):
         raise BadInput("--concurrency takes whole numbers from 1 with commas between them, as in 1,8,32.")
     target = _given(
@@ -35,7 +34,8 @@ def quick_study(
     loaded = build_study(Document(data, Path.cwd(), {(): "quick"}))
     checked = loaded.study.families[0].targets[0]
     checked.name = target["name"] = model[-200:] if model and model.isprintable() else urlsplit(str(checked.url)).netloc
-    return loaded, yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
+    loaded.texts["study.yaml"] = yaml.safe_dump(data, sort_keys=False, allow_unicode=True)  # which `run` takes
+    return loaded
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:

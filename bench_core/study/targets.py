@@ -28,13 +28,13 @@ from bench_core.study.keys import HOW_TO_PASS
 
 LLAMA_ENGINES = ("llama-server", "llama-cpp-python", "local")
 GGUF_ENGINES = (*LLAMA_ENGINES, "ollama")
-NUMERIC_FACTS = ("gpus", "nodes", "params_b", "active_params_b", "context", "weights_gb")
+NUMERIC_FACTS = ("gpus", "nodes", "params_b", "active_params_b", "context", "weights_gb", "bandwidth_gb_s")
 Amount = Annotated[float, Field(ge=0)]
 # The keys that mean something for some kinds of target only. None stands for a `url`.
 _ONLY_FOR: dict[str, tuple[str | None, ...]] = {
     **dict.fromkeys(("revision", "sha256", "quantization", "settings"), GGUF_ENGINES),
     "binary": ("llama-server", "local", "ollama"),
-    "args": ("llama-server", "local"),
+    **dict.fromkeys(("args", "prefer_tuned"), ("llama-server", "local")),
     "command": ("command",),
     **dict.fromkeys(("env", "cwd"), ("llama-server", "local", "ollama", "command")),
     "reference": ("reference",),
@@ -130,6 +130,7 @@ class Target(Strict):
     quantization: Name | None = None
     settings: LlamaSettings = Field(default_factory=LlamaSettings)
     binary: LocalPath | None = None
+    prefer_tuned: bool | None = None  # the build of `make engine`, if there is one; unless set, only for `local`
     args: list[Text] = []
     command: list[Text] = []
     env: dict[str, Text] = {}

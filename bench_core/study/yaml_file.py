@@ -27,6 +27,7 @@ class Document:
     data: Any
     folder: Path  # paths in the data are relative to this
     places: dict[Location, str] = field(default_factory=dict)
+    text: str = ""  # as written, if it was
 
     def place(self, location: Location) -> str:
         """The file and line of a value, or of the nearest value that holds it."""
@@ -41,7 +42,7 @@ def load_file(path: Path) -> Document:
 
 
 def parse(text: str, name: str, folder: Path) -> Document:
-    document = Document(None, folder, {(): name})
+    document = Document(None, folder, {(): name}, text)
 
     values = characters = 0  # an alias counts each time that it is used
 

@@ -8,6 +8,7 @@ from typing import Any
 from bench_core import metrics
 from bench_core.inputs.numbers import Number
 from bench_core.tools.published import PublishedRow, read_published
+from bench_core.tools.published_hardware import bandwidth_of
 
 # Little's law holds for the mean latency at a full load. A median, and a ramp at each end, move a row this far.
 FITS = (0.80, 1.15)
@@ -56,9 +57,29 @@ def audit(path: Path, output_tokens: int | None, columns: dict[str, str]) -> dic
                     "ttft_above_latency", [row], "the first token comes after the whole reply. Are the units right?"
                 )
             )
+    limited = bandwidth_of(rows)
+    for row, found in limited:
+        if found.is_impossible:
+            message = (
+                f"a stream gets {found.speed_tok_s:,.1f} tokens/s, and the memory allows {found.ceiling_tok_s:,.1f}. "
+                "Was decoding speculative, or the model smaller?"
+            )
+            questions.append(_question("beyond_bandwidth", [row], message))
+    shares = [
+        {"line": row.line, "row": _name(row), "share": found.speed_tok_s / found.ceiling_tok_s}
+        for row, found in limited
+        if row.value("concurrency") in (1, None)
+    ]
     pairs = [*_series(rows, "concurrency", "the load"), *_series(rows, "gpus", "the GPUs")]
     questions += filter(None, pairs)
-    return {"columns": headers, "checked": checked, "unchecked": unchecked, "pairs": len(pairs), "questions": questions}
+    return {
+        "columns": headers,
+        "checked": checked,
+        "unchecked": unchecked,
+        "pairs": len(pairs),
+        "bandwidth": shares,
+        "questions": questions,
+    }
 
 
 def _derive_latency(row: PublishedRow) -> None:
@@ -135,6 +156,9 @@ def in_words(result: dict[str, Any]) -> str:
         )
         lines += [f"  line {row['line']}: {row['row']}: {row['reason']}" for row in result["unchecked"]]
     lines.append(f"Scaling: {result['pairs']} pair(s) of rows differ in streams or GPUs alone, and were compared.")
+    if result["bandwidth"]:
+        lines.append("Memory bandwidth that one stream uses:")
+        lines += [f"  line {row['line']}: {row['row']}: {row['share']:.0%}" for row in result["bandwidth"]]
     lines.append(f"Questions: {len(result['questions']) or 'none'}")
     lines += [f"  line {' and '.join(map(str, found['lines']))}: {found['message']}" for found in result["questions"]]
     return "\n".join(lines)

@@ -28,6 +28,7 @@ ROLES = {
     r"|^parallel( requests)?$|^(max )?batch( size)?$|^bs$",
     "gpus": r"^(n|no|num|number)? ?(of )?gpus$|^gpu ?count$|^(n|num) ?gpu$|^tp$",
 }
+BANDWIDTH = r"band ?width|\bbw\b"
 _TIMES = ("ttft", "tpot", "latency")
 CHECKED = tuple(role for role in ROLES if role != "other")
 _SECONDS = {
@@ -49,18 +50,19 @@ class PublishedRow:
     line: int
     labels: tuple[str, ...]  # the cells that name what was measured
     figures: dict[str, Number] = field(default_factory=dict)  # times in seconds
+    cells: dict[str, Any] = field(default_factory=dict)  # all of them, by header
 
     def value(self, role: str) -> float | None:
         return self.figures[role].value if role in self.figures else None
 
 
-def _words(header: str) -> str:
+def words_of(header: str) -> str:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", header)
     return " ".join(re.findall(r"[^\W_]+", spaced.casefold()))
 
 
 def role_of(header: str) -> str | None:
-    return next((role for role, pattern in ROLES.items() if re.search(pattern, _words(header))), None)
+    return next((role for role, pattern in ROLES.items() if re.search(pattern, words_of(header))), None)
 
 
 def read_published(path: Path, named: dict[str, str]) -> tuple[list[PublishedRow], dict[str, str]]:
@@ -72,7 +74,9 @@ def read_published(path: Path, named: dict[str, str]) -> tuple[list[PublishedRow
     keys = {tabular.key_of(name) for name in named.values()}
 
     def is_header(cells: list[str]) -> bool:
-        return sum(role_of(cell) in CHECKED or tabular.key_of(cell) in keys for cell in cells if len(cell) < 80) > 1
+        short = [cell for cell in cells if len(cell) < 80]
+        known = sum(role_of(cell) in CHECKED or tabular.key_of(cell) in keys for cell in short)
+        return known > 1 or (len(short) > 2 and any(re.search(BANDWIDTH, words_of(cell)) for cell in short))
 
     wanted = "two of concurrency, latency and throughput (name them with --column ROLE=HEADER)"
     table = tabular.read_rows(path, MAX_BYTES, is_header, wanted)
@@ -82,14 +86,18 @@ def read_published(path: Path, named: dict[str, str]) -> tuple[list[PublishedRow
     table.rows = [
         (line, cells)
         for line, cells in table.rows
-        if any(str(cells[at]).strip() for at in columns.values()) and tabular.key_of(cells[0]) not in _SUMMARY_ROWS
+        if any(str(cells[at]).strip() for at in columns.values() or range(len(cells)))
+        and tabular.key_of(cells[0]) not in _SUMMARY_ROWS
     ]
     naming = [at for at, name in enumerate(table.header) if at not in columns.values() and _is_label(table, at, name)]
     leading = sorted([*naming, *(at for role, at in columns.items() if role in _COUNTS)])
     for (_, above), (_, cells) in pairwise(table.rows):  # a merged cell is saved as blanks under its value
         for at in takewhile(lambda at, cells=cells: not str(cells[at]).strip(), leading):  # type: ignore[misc]
             cells[at] = above[at]
-    rows = [PublishedRow(line, tuple(_label(cells[at]) for at in naming)) for line, cells in table.rows]
+    rows = [
+        PublishedRow(line, tuple(_label(cells[at]) for at in naming), {}, dict(zip(table.header, cells, strict=False)))
+        for line, cells in table.rows
+    ]
     shared_mark = numbers.decimal_mark(cells[at] for _, cells in table.rows for at in columns.values())
     for role, at in columns.items():
         mark = numbers.decimal_mark(cells[at] for _, cells in table.rows) or shared_mark
@@ -113,10 +121,10 @@ def _is_label(table: tabular.Rows, at: int, name: str) -> bool:
     """A column of names or settings. A result, a remark or a row number would split every series."""
     if (
         role_of(name)
-        or not _words(name)
+        or not words_of(name)
         or re.search(
             r"note|comment|remark|verdict|finding|caption|^(id|no|row|index|unnamed.*)$|respon|failed|requests|prompts|^n$|because|speedup|power|ratio|gain",
-            _words(name),
+            words_of(name),
         )
     ):
         return False
@@ -137,7 +145,7 @@ def _columns(table: tabular.Rows, named: dict[str, str]) -> dict[str, int]:
             for at, name in enumerate(table.header)
             if role_of(name) == role and at not in columns.values() and "±" not in name
         ]
-        found = [at for at in found if re.search(r"mean|av(g|erage)|output", _words(table.header[at]))] or found
+        found = [at for at in found if re.search(r"mean|av(g|erage)|output", words_of(table.header[at]))] or found
         if len(found) > 1 and role not in ("ttft", "tpot"):
             names = " and ".join(f"'{table.header[at]}'" for at in found)
             raise BadInput(f"{table.file}: {names} could each be the {role}. Choose with --column {role}=HEADER.")
@@ -146,7 +154,7 @@ def _columns(table: tabular.Rows, named: dict[str, str]) -> dict[str, int]:
 
 
 def _header_unit(header: str) -> str:
-    return next((word for word in reversed(_words(header).split()) if _unit_seconds(word)), "")
+    return next((word for word in reversed(words_of(header).split()) if _unit_seconds(word)), "")
 
 
 def _unit_seconds(unit: str) -> float | None:
@@ -155,7 +163,7 @@ def _unit_seconds(unit: str) -> float | None:
 
 def _rate_scale(text: str) -> float | None:
     """The tokens/s that one of a throughput's unit stands for. None if it does not count tokens."""
-    words = _words(re.sub(r"1[,.]000", "1000", text))
+    words = words_of(re.sub(r"1[,.]000", "1000", text))
     if "tok" not in words and re.search(r"\b(req|quer|qps|rp[sm]|char|word|sample|[kmg]?b(yte)?s?\b)", words):
         return None
     rate = r" ?(of )?(t(ok\w*)? (per )?(s|sec\w*|min\w*|h|hr|hour)|tp[sm])\b"

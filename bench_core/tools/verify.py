@@ -1,12 +1,10 @@
-"""Checks a run folder against itself. It reads files as data, and executes nothing."""
+"""Checks a run folder against itself, or a rebuilt report against its runs. It reads files as data, and executes nothing."""
 
 import contextlib
-import dataclasses
 import json
 import math
 import re
-from collections.abc import Collection, Iterator
-from html import unescape
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +12,12 @@ import numpy as np
 
 from bench_core.analysis.checks import CHECKS, verdict_of
 from bench_core.analysis.loading import read_run
-from bench_core.analysis.runs import Runs
+from bench_core.analysis.runs import Runs, load_runs
 from bench_core.analysis.summary import Finding
 from bench_core.errors import BadInput, Explained
-from bench_core.record import folder, integrity, provenance, store
+from bench_core.record import folder, integrity, provenance, rebuilt, store
 from bench_core.record.schema import METHOD
-from bench_core.report import writers
-from bench_core.report.output import ARTICLE, DRAFT
-from bench_core.report.page import ARTICLE_SECTION, every_section
-from bench_core.report.table import Table
+from bench_core.tools.verify_pages import changed_in_parts, changed_in_report
 
 _TOLERANCE = 1e-9  # sums may round otherwise on another processor
 _MAX_ROWS_NAMED = 10
@@ -33,7 +28,6 @@ _REVISED = {
     r"|requests_(unanswered|at_limit))$",
     3: r"\.comparisons\b|_(low|high)$|\.(interval_over|latency_trend)$",
 }
-_MARKDOWN_RULE = r"(?m)^(?=.*\|)(?=.*-)[ |:-]+$"  # the line under a table's header
 
 
 def verify(run: Path) -> tuple[list[str], list[str]]:
@@ -47,18 +41,8 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
     faults = [] if provenance.plan_is_intact(run) else [f"{folder.MANIFEST}: the plan differs from its pinned hash"]
     if manifest.method < 1 or folder.SUMMARY not in manifest.files:
         faults.append(f"{folder.MANIFEST}: its method version or its list of hashes is not one that benchbook writes")
-    differing = {
-        name: how for name, digest in manifest.files.items() if (how := integrity.difference(run, name, digest))
-    }
-    faults += [f"{name}: {how}" for name, how in differing.items() if how != integrity.CRLF]
-    actual = folder.names_in(run)
-    remarks = [
-        f"{name} was added later, and is not part of the record" for name in actual if name not in manifest.files
-    ]
-    if converted := [name for name, how in differing.items() if how == integrity.CRLF]:
-        remarks.append(
-            f"{len(converted)} text files have CRLF line ends, as git may write them, and are the same otherwise"
-        )
+    changed, remarks, present = _changed_files(run, manifest.files)
+    faults += changed
     try:
         source = read_run(run, checks_seal=False)
         runs = Runs([source], source.study.report)
@@ -91,17 +75,63 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
         found = [line for line in found if ".records" in line]
     if not same_code:
         remarks.append("other code analysed this run, so the summary's wording and newer fields are not compared")
-    tables = _changed_tables(run, runs, [name for name in manifest.files if name in actual])
-    if same_code and not manifest.own_notebooks:
-        found += [f"{place}: is not the table that the rows give" for place in tables]
-    elif tables:
-        remarks.append(
-            f"other code or other notebooks wrote the tables, and {len(tables)} file(s) differ from ours, "
-            f"first {tables[0]}. Quote those that `benchbook report` makes"
-        )
+    tables = [*changed_in_report(run, runs, present), *changed_in_parts(runs, present)]
+    _judge_tables(tables, same_code and not manifest.own_notebooks, found, remarks)
     if manifest.status != "complete":
         remarks.append(f"the run is {manifest.status}: {manifest.reason}")
     return faults + found, remarks
+
+
+def verify_report(report: Path, given: Sequence[Path] = ()) -> tuple[list[str], list[str]]:
+    """A rebuilt report against its runs: those given, or else those that lie where they did."""
+    seal = rebuilt.read(report)
+    paths = {folder.read_manifest(path).id: path for path in given}
+    for name in paths.keys() - {source.id for source in seal.runs}:
+        raise BadInput(f"{report} was not made from {paths[name]}.")
+    paths = {source.id: report / source.path for source in seal.runs} | paths
+    if lacking := [name for name, path in paths.items() if not (path / folder.MANIFEST).is_file()]:
+        raise BadInput(f"the runs of {report} have moved. Name their folders after it: {', '.join(lacking)}.")
+    faults, remarks, present = _changed_files(report, seal.files)
+    for source in seal.runs:
+        manifest = folder.read_manifest(paths[source.id])
+        if rebuilt.digest(manifest) != source.files_sha256:
+            faults.append(f"run {source.id}: is not as it was when the report was made")
+        faults += [f"run {source.id}: {fault}" for fault in (verify(paths[source.id])[0] if manifest.files else ())]
+    try:
+        runs = load_runs(*(path.absolute() for path in paths.values()), **seal.settings)
+        stored = json.loads((report / folder.SUMMARY).read_bytes())
+    except (Explained, OSError, ValueError) as error:
+        return [*faults, str(error)], remarks
+    same_code = seal.code == provenance.code_hashes()["analysing"]
+    found = list(_differences(stored, json.loads(json.dumps(runs.summary)), folder.SUMMARY, same_code))
+    if not same_code:
+        remarks.append("other code made this report, so its wording and newer fields are not compared")
+    _judge_tables(changed_in_report(report, runs, present), same_code and not seal.own_notebooks, found, remarks)
+    return faults + found, remarks
+
+
+def _changed_files(place: Path, hashes: dict[str, str]) -> tuple[list[str], list[str], list[str]]:
+    """Faults, remarks, and the sealed files that are there."""
+    differing = {name: how for name, digest in hashes.items() if (how := integrity.difference(place, name, digest))}
+    faults = [f"{name}: {how}" for name, how in differing.items() if how != integrity.CRLF]
+    actual = folder.names_in(place)
+    added = (name for name in actual if name not in (*hashes, rebuilt.SEAL))
+    remarks = [f"{name} was added later, and is not part of the record" for name in added]
+    if converted := [name for name, how in differing.items() if how == integrity.CRLF]:
+        remarks.append(
+            f"{len(converted)} text files have CRLF line ends, as git may write them, and are the same otherwise"
+        )
+    return faults, remarks, [name for name in hashes if name in actual]
+
+
+def _judge_tables(differing: list[str], are_ours: bool, faults: list[str], remarks: list[str]) -> None:
+    if are_ours:
+        faults += [f"{place}: is not the table that the rows give" for place in differing]
+    elif differing:
+        remarks.append(
+            f"other code or other notebooks wrote the tables, and {len(differing)} file(s) differ from ours, "
+            f"first {differing[0]}. Quote those that `benchbook report` makes"
+        )
 
 
 def _is_revised(difference: str, version: int) -> bool:
@@ -139,41 +169,6 @@ def _changed_rows(part: Path) -> list[str]:
                 named.append(f"{part.name}/{table}.parquet: row {offset + at} ({about}) was changed")
             offset += len(batch)
     return named[:_MAX_ROWS_NAMED]
-
-
-def _changed_tables(run: Path, runs: Runs, files: Collection[str]) -> list[str]:
-    """Where a table is not as the rows give it: in its own files, in the draft or in the report's page."""
-
-    def read(name: str) -> str:
-        return (run / name).read_bytes().decode(errors="replace").replace("\r\n", "\n")
-
-    def bare(text: str) -> str:  # rendering a page rewrites its entities and blanks
-        return "".join(unescape(text).split())
-
-    def changed(place: str, source: Runs) -> tuple[list[Table], list[str]]:
-        stored = [name for name in files if name.startswith(f"{place}tables/") and not name.endswith(".xlsx")]
-        tables = list(every_section(source).tables.values()) if stored or not place else []
-        texts = {f"{place}tables/{t.name}.{kind}": text for t in tables for kind, text in writers.texts(t).items()}
-        return tables, [name for name in stored if read(name) != texts.get(name, "").replace("\r\n", "\n")]
-
-    tables, places = changed("", runs)
-    whole = runs.sources[0]
-    for name, part in whole.parts.items():  # each as its own notebook saw it
-        points = [point for point in whole.points if point.part == name]
-        alone = dataclasses.replace(whole, parts={name: part}, points=points, is_whole=False)
-        places += changed(f"{name}/", Runs([alone], runs.settings))[1]
-    every = [table for table in tables if f"tables/{table.name}.md" in files]
-    in_article = [table for table in every if table.name.startswith(f"{ARTICLE_SECTION}-")]
-    for name, shown, write, mark in (
-        (DRAFT, [table for table in every if table not in in_article], writers.markdown, _MARKDOWN_RULE),
-        (ARTICLE, in_article, writers.markdown, _MARKDOWN_RULE),
-        ("index.html", every, writers.html, "(?i)<table"),
-    ):
-        if name in files:
-            page = bare(text := read(name))
-            places += [f"{name} ({table.name})" for table in shown if bare(write(table)) not in page]
-            places += [f"{name} (a further table)"] * (len(re.findall(mark, text)) > len(shown))
-    return places
 
 
 def _differences(stored: Any, computed: Any, where: str, same_code: bool) -> Iterator[str]:

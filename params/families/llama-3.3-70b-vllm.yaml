@@ -15,4 +15,4 @@ targets:
       gpus: [1, 2, 4, 8]
     price: {per_gpu_hour: 2}  # an example: put in what you pay
     facts: {engine: vLLM, gpu: H100, speculative: false, architecture: dense, params_b: 70.6, active_params_b: 70.6,
-            weights_gb: "{weights}", context: 32768, model_context: 131072}
+            weights_gb: "{weights}", bandwidth_gb_s: 3350, context: 32768, model_context: 131072}

@@ -16,4 +16,4 @@ targets:
       gpus: [1, 2, 4, 8]
     price: {per_gpu_hour: 2}  # an example: put in what you pay
     facts: {engine: vLLM, gpu: H100, speculative: false, architecture: MoE, params_b: 235, active_params_b: 22,
-            weights_gb: "{weights}", context: 32768, model_context: 32768}
+            weights_gb: "{weights}", bandwidth_gb_s: 3350, context: 32768, model_context: 32768}

@@ -22,7 +22,7 @@ def engine_untuned(item: Evidence, point: Summary) -> Seen:
         return None
     return "caveat", (
         f"The engine was built without this CPU's {unused[0]}. It is slower than it need be, and may rank "
-        "quantizations otherwise. Build llama.cpp here, and set `binary`."
+        "quantizations otherwise. Run `make engine`, whose build `engine: local` prefers, or set `binary`."
     )
 
 
@@ -54,11 +54,24 @@ def mixed_backends(item: Evidence, point: Summary) -> Seen:
 
 @check("speculative decoding ran on synthetic text")
 def synthetic_speculation(item: Evidence, point: Summary) -> Seen:
-    stated = str(point.facts.get("speculative")).lower() not in ("none", "false", "no", "off")
-    if not ((stated or point.speculative_acceptance) and point.input_tokens):
+    if not (point.is_speculative and point.input_tokens):
         return None
     return "caveat", (
         "Speculative decoding gains or loses with the text, and this text is synthetic. Compare on your own `prompts`."
+    )
+
+
+@check("replies came faster than the stated memory allows", since=3)
+def beyond_bandwidth(item: Evidence, point: Summary) -> Seen:
+    speed, ceiling = point.decode_tok_s, point.decode_ceiling_tok_s
+    if not (speed and ceiling and speed > ceiling):
+        return None
+    seen = f"A stream got {speed:,.1f} tokens/s, and reading the active weights for each token allows {ceiling:,.1f}."
+    if point.is_speculative:
+        return "note", f"{seen} Speculative decoding explains that."
+    return "caveat", (
+        f"{seen} Does the server decode speculatively, or run a smaller model? If not, check the facts "
+        "`bandwidth_gb_s`, `gpus`, `weights_gb` and `active_params_b`."
     )
 
 
