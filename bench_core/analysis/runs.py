@@ -174,7 +174,8 @@ class Runs:
             for found in self._compared(pairs, metrics, across)
         ]
         frame = pd.DataFrame(rows, columns=[*Comparison.__struct_fields__, "base", "base_level"])
-        frame = frame.astype({"a": str, "beyond_margin": bool, "interleaved": bool})
+        numbers = dict.fromkeys(["ratio", "difference", "low", "high", "p_value"], float)
+        frame = frame.astype(numbers | {"a": str, "beyond_margin": bool, "interleaved": bool})
         about = self.whole.points.drop(columns=frame.columns, errors="ignore")
         return frame.merge(about, left_on="a", right_on="id").copy()
 

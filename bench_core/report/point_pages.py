@@ -1,6 +1,7 @@
 """Where a click on a row leads: each point's findings, its repeats, some of its requests, its files and its code."""
 
 import os
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
@@ -63,7 +64,7 @@ def _requests(measured: pd.DataFrame) -> str:
     return _table(title, shown.to_dict("records"), _OF_A_REQUEST)
 
 
-def _table(title: str, rows: list[table.Row], columns: table.Columns) -> str:
+def _table(title: str, rows: Sequence[table.Row], columns: table.Columns) -> str:
     if not rows:
         return ""
     return f"<h3>{_text(title)}</h3>{writers.grid(table.build('', title, rows, columns))}\n"

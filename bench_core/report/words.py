@@ -88,13 +88,20 @@ def amount(row: Any, key: str) -> str:
     return f"{rounded:,.{places}f} {unit}"
 
 
-def times(ratio: float, low: float, high: float, how: str = "as much") -> str:
-    """As in "1.8 times as much (1.7 to 1.9)", with the fewest decimals that keep the three apart, and off 1."""
+def times(ratio: float, low: float, high: float, more: str = "as much", less: str = "less") -> str:
+    """As in "1.8 times as much (1.7 to 1.9)", with the fewest decimals that keep the three apart, and off 1.
+
+    Under 1, as in "34% less (32 to 36)".
+    """
+    if high < 1:
+        gap, least, most = (100 * (1 - value) for value in (ratio, high, low))
+        places = 0 if 1 <= round(least) < round(most) < 100 else 1
+        return f"{gap:.{places}f}% {less} ({least:.{places}f} to {most:.{places}f})"
     for places in range(0 if low >= 10 else 1 if low >= 1 else 2, 4):
         rounded = [round(value, places) for value in (low, ratio, high)]
         if rounded[0] > 0 and not {1} & {*rounded} - {low, ratio, high} and (len({*rounded}) == 3 or places >= 2):
             break
-    return f"{ratio:,.{places}f} times {how} ({low:,.{places}f} to {high:,.{places}f})"
+    return f"{ratio:,.{places}f} times {more} ({low:,.{places}f} to {high:,.{places}f})"
 
 
 def condition(row: Any, points: pd.DataFrame, without: Sequence[str] = ()) -> str:

@@ -1,4 +1,4 @@
-"""Checks a run folder against itself, or a rebuilt report against its runs. It reads files as data, and executes nothing."""
+"""Checks a run against itself, or a rebuilt report against its runs. It reads files as data, and executes nothing."""
 
 import contextlib
 import json
