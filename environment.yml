@@ -45,6 +45,7 @@ dependencies:
       - hypothesis==6.177.3
       - import-linter==2.18
       - mypy==2.5.0
+      - playwright==1.66.1
       - pytest==9.2.0
       - pytest-xdist==3.9.0
       - ray==2.61.0

@@ -1,60 +1,127 @@
 """The article opens with the effects that were programmed, and claims none where there is none."""
 
+import re
 from pathlib import Path
 
+import pytest
+from five_studies import STUDIES, programmed, rows_by_schedule
 from support import closed, recorded, reference, row, said, steady, study
 
 import bench_core
+from bench_core.report import words
 
-LOADS = closed(concurrency=[1, 16], requests={1: 4, 16: 32}, repeats=3)
+pytestmark = pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
+OPENS_WITH = {
+    "gpu-grid": [
+        r"FP8 (wrote faster|served more) than FP16, but not at every load\..* 3\.\d times .* 10 streams the two tied",
+        r"4 GPUs served more than 1 GPU\..* 1\.[45]\d times as much",
+        r"8 GPUs served less than 4 GPUs\..* 3[2-5]% less",
+    ],
+    "small-models": [
+        r"A cached prefix cut the wait for the first token\..* (79|80)(\.\d)?% less waiting",
+        r"INT4 wrote the fastest of 3\..* 2\.[45]\d? times as fast .* Second was Qwen3-.B INT8",
+        r"Qwen3-4B wrote faster than Qwen3-8B\..* 2\.[01]\d? times as fast",
+        r"Qwen3-8B \w+ was more accurate than Qwen3-4B \w+ at extraction",
+    ],
+    "single-gpu": [
+        r"Qwen3-8B wrote the fastest of 3\..* (8\.[789]|9\.0)\d? times as fast",
+        r"Qwen3-32B slowed over 3\d\.\d s\..* fell by 3\d%",
+        r"4 streams served more than 1, and each waited longer\..* 2\.5\d times as much .* 1\.[56]\d times as long",
+    ],
+    "providers": [
+        r"Cerebras wrote the fastest of 4\..* 4\.0\d? times .* Second was Groq.* no valid result for Nebius",
+        r"DeepInfra billed tokens that it did not show\..* 48 tokens .* 20 were reasoning",
+        r"A cached prefix cut the wait",
+    ],
+    "leaderboard": [
+        r"Llama 3.2 1B wrote the fastest of 19\..* 7\.[67]\d? times .* no valid result for Mixtral 8x22B",
+        r"was more accurate than Llama 3.2 1B at routing",
+    ],
+}
 
 
-def grid(latency):
-    target = reference("{precision} x{gpus}") | {"matrix": {"precision": ["FP16", "FP8"], "gpus": [1, 2]}}
-    report = {"use_cases": [{"name": "chat", "concurrency": 16, "latency": "0.8s"}]}
-    data = study(target, LOADS, varies=["precision", "gpus"], report=report)
-    return recorded(data, lambda point: steady(point, latency(point.target, point.concurrency)))
+def of_study(name, with_effects):
+    data = programmed(name, with_effects)
+    return recorded(data, rows_by_schedule(data, with_effects))
 
 
-def test_it_opens_with_the_largest_effect_and_stays_short(shown):
-    runs = grid(lambda name, streams: (0.5 if "FP8" in name and streams == 16 else 1) * (1.25 if "x2" in name else 1))
+def article(runs):
     bench_core.Page(runs, "out").show("article")
-    text = Path("out/article.md").read_text()
-    first, second = text.partition("## What we found\n\n")[2].splitlines()[:2]
-    assert first.startswith("- FP8 had higher throughput than FP16 at 16 streams. At 16 streams, FP8 x")
-    assert "a factor of 2.0 (2.0 to 2.0)" in first
-    assert second.startswith("- 2 GPUs had lower throughput than 1 GPU")
-    assert text.startswith("# The speed of 4 deployments\n\nSimulated")
-    assert "| chat " in text
-    assert len(text.split()) < 1500
-    assert Path("out/figures/article-1.png").exists()
-    assert not Path("out/draft.md").exists()
+    return Path("out/article.md").read_text()
 
 
-def test_with_no_effect_it_says_that_nothing_was_told_apart():
-    text = said(grid(lambda name, streams: 1), "article")
-    assert "Nothing was told apart" in text
-    assert "FP8 had" not in text
+@pytest.mark.parametrize("name", STUDIES)
+def test_it_opens_with_the_effects_that_were_programmed_and_stays_short(name, shown):
+    text = article(of_study(name, with_effects=True))
+    findings = re.findall(r"(?m)^- \*\*.*", text)
+    assert 3 <= len(findings) <= 5
+    for pattern, found in zip(OPENS_WITH[name], findings, strict=False):
+        assert re.search(pattern, found.replace("**", ""))
+    assert len(text.split()) <= 1500
+    assert re.match(r"# The speed .*\n\nSimulated", text)
+    assert all(Path("out", figure).exists() for figure in re.findall(r"\((figures/.*?)\)", text))
+    assert all(line.count("|") <= 8 for line in text.splitlines())
 
 
-def test_a_leader_keeps_its_ties_and_its_missing_rivals(shown):
-    times = {"a": 1, "b": 1.01, "c": 3, "d": None}
-    data = study([reference(name) for name in times], closed(repeats=3))
-    runs = recorded(data, lambda point: steady(point, times[point.target]) if times[point.target] else [])
-    bench_core.Page(runs, "out").show("article")
-    text = Path("out/article.md").read_text()
-    assert "a had higher throughput than c" in text
-    assert "Not told apart from a: b." in text
-    assert "1 of the settings could not be measured (d)." in text
+@pytest.mark.parametrize("name", STUDIES)
+def test_with_no_effect_it_says_that_nothing_was_told_apart(name):
+    text = said(of_study(name, with_effects=False), "article")
+    assert "Nothing was told apart." in text
+    assert not re.search("faster|fastest|sooner|soonest|more accurate|slowed|cached prefix", text)
 
 
-def test_a_model_that_is_mostly_wrong_is_not_praised():
+def of_latencies(latencies, scenario=None, **keys):
+    data = study([reference(name) for name in latencies], scenario or closed(repeats=3), **keys)
+    return recorded(data, lambda point: steady(point, latencies[point.target]) if latencies[point.target] else [])
+
+
+def test_a_leader_keeps_its_ties_and_its_missing_rivals():
+    text = said(of_latencies({"a": 1, "b": 1.01, "c": 3, "d": None}), "article")
+    assert re.search(r"a (served more|wrote faster) than c\.", text)
+    assert "It was not shown to beat b. There is no valid result for d." in text
+    assert "d could not be measured." in text
+
+
+def test_a_leader_at_one_load_is_not_called_the_leader_of_all():
+    times = {("a", 1): 1, ("b", 1): 2, ("c", 1): 4, ("a", 4): 3, ("b", 4): 2, ("c", 4): 4}
+    data = study([reference(name) for name in "abc"], closed(concurrency=[1, 4], requests=16, repeats=3))
+    text = said(recorded(data, lambda point: steady(point, times[point.target, point.concurrency])), "article")
+    assert re.search(r"a \w+ the \w+ of 3 at 1 stream\.", text)
+
+
+def test_without_repeats_it_says_why_there_is_no_verdict():
+    text = said(of_latencies({"a": 1, "b": 9}, closed(repeats=1)), "article")
+    assert "Nothing was told apart. No comparison has an interval" in text
+
+
+def test_a_claim_keeps_a_second_difference_between_its_sides():
+    targets = [reference("a") | {"facts": {"gpu": "H100"}}, reference("b") | {"facts": {"gpu": "A10"}}]
+    runs = recorded(study(targets, closed(repeats=3)), lambda point: steady(point, 1 if point.target == "a" else 2))
+    assert "They also differ in gpu" in said(runs, "article")
+
+
+def test_a_model_that_is_mostly_wrong_is_neither_praised_nor_advised():
     right = {"large": 80, "small": 20}
+    scenario = {"notebook": "quality", "tasks": "routing"}
     runs = recorded(
-        study([reference(name) for name in right], {"notebook": "quality", "tasks": "routing"}),
+        study([reference(name) for name in right], scenario, report={"latency_limit": "1s"}),
         lambda point: [row(n, 0.1, item=n, correct=n < right[point.target], format_ok=True) for n in range(200)],
     )
-    assert "large was more accurate than small at routing. It got 40% of 200 items right against 10%" in said(
-        runs, "article"
-    )
-    assert "Neither is right even half of the time." in said(runs, "article")
+    text = said(runs, "article")
+    assert "large was more accurate than small at routing. It got 40% of 200 items right, against 10%" in text
+    assert "Neither is right even half of the time." in text
+    assert "For routing, choose none. None is good enough." in text
+
+
+@pytest.mark.parametrize(
+    ("ratio", "text"),
+    [
+        ((1.81, 1.68, 1.93), "1.8 times as much (1.7 to 1.9)"),
+        ((1.06, 1.01, 1.11), "1.06 times as much (1.01 to 1.11)"),
+        ((24.4, 20.1, 29.9), "24 times as much (20 to 30)"),
+        ((0.66, 0.64, 0.68), "34% less (32 to 36)"),
+        ((0.9, 0.81, 0.997), "10.0% less (0.3 to 19.0)"),
+    ],
+)
+def test_a_ratio_is_rounded_to_what_its_interval_supports(ratio, text):
+    assert words.times(*ratio) == text

@@ -91,5 +91,5 @@ def test_the_wheel_holds_the_notebooks_and_params_and_nothing_stray(monkeypatch,
     assert {name for name in names if "/bundled/" in name} == {
         f"bench_core/bundled/{path.relative_to(ROOT)}" for path in shipped
     }
-    assert "bench_core/report/page.html.j2" in names
+    assert {f"bench_core/report/page.{kind}" for kind in ("html.j2", "css", "js")} <= names
     assert all(name.startswith(("bench_core/", "benchbook-")) for name in names)

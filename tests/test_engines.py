@@ -9,6 +9,7 @@ from support import (
     closed,
     codes,
     command,
+    drafted,
     everything_in,
     invoke,
     left_behind,
@@ -20,7 +21,7 @@ from support import (
 )
 
 import bench_core
-from bench_core.engines import convert, launch, llama_server, model_files
+from bench_core.engines import convert, launch, llama_server, model_files, tuned
 from bench_core.engines.llama_server import Needs
 from bench_core.engines.server import cause_of_death
 from bench_core.errors import BadInput
@@ -171,3 +172,25 @@ def test_plan_check_finds_a_retired_model_and_generates_nothing(serve):
     assert result.exit_code == 3
     assert "m: found (m)\nretired: missing (the server does not list retired)" in result.output
     assert not server.seen
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_tuned"),
+    [
+        ({"engine": "local"}, True),
+        ({"engine": "local", "prefer_tuned": False}, False),
+        ({"engine": "local", "binary": "/bin/true"}, False),
+        ({"engine": "llama-server"}, False),
+    ],
+)
+def test_local_prefers_the_engine_that_was_built_here(monkeypatch, keys, is_tuned):
+    built = Path(write("#!/bin/sh\n", "llama-server-tuned")).absolute()
+    built.chmod(0o755)
+    monkeypatch.setattr(tuned, "binary", lambda: built)
+    (target,) = drafted(study({"name": "t", "model": "org/model"} | keys)).study.targets()
+    assert (launch.program(target) == str(built)) == is_tuned
+
+
+def test_building_the_engine_without_a_compiler_says_what_is_needed(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "needs CMake and a C++ compiler" in tuned.main()

@@ -9,7 +9,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from support import DATA, command, invoke, reference, run_cells, write
+from support import DATA, command, invoke, reference, run_cells, said, write
 
 import bench_core
 from bench_core.report import writers
@@ -22,7 +22,7 @@ SECTIONS = (
 )
 # What a later analysis has corrected: intervals, and the verdicts that rest on them or on newer checks.
 REVISED = re.compile(r"Caption|Also differs|Verdict|Because|.* (±|low|high|rank|interval)|.*Ratio.*|.* ratio")
-OF_VERDICTS = ("comparison", "findings", "sustained-against-short")
+OF_VERDICTS = ("comparison", "decision", "findings", "sustained-against-short")
 REPORTS = {"seven": ["seven"], "both": ["seven", "again"]}
 
 
@@ -39,9 +39,23 @@ def columns(text):
     return {header: cells for header, *cells in zip(*csv.reader(io.StringIO(text)), strict=True)}
 
 
-@pytest.mark.parametrize("name", ["seven", "again"])
+@pytest.mark.parametrize("name", ["seven", "again", "example"])
 def test_its_runs_verify(old, name):
     assert verify(old / name)[0] == []
+
+
+def test_its_example_of_real_models_opens_whole(old):
+    runs = bench_core.load_runs(old / "example")
+    assert len(runs.points) == 11
+    assert set(runs.requests.query("scenario == 'rounds' and phase == 'measured'").output_tokens) == {32}
+    assert len(runs.telemetry) > 0
+
+
+def test_its_example_gets_an_article_that_advises_no_model_that_fails_and_speaks_of_no_hour(old):
+    text = said(bench_core.load_runs(old / "example"), "article")
+    assert "For routing, choose none. None is good enough." in text
+    assert "hour" not in text
+    assert text.count("At every point, the engine") == 1
 
 
 def test_a_changed_figure_in_one_of_its_runs_is_still_a_fault(old):

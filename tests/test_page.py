@@ -41,7 +41,7 @@ def test_a_table_is_pivoted_by_us_or_by_pandas(runs, shown):
     page = bench_core.Page(runs, "out")
     page.table(["label"], name="ours", across="concurrency", values="throughput_tok_s")
     page.table(OWN.pivot(index="kind", columns="x", values="change"), name="theirs")
-    assert lines("ours")[0] == ["Target", "Throughput (tok/s) at 1 stream", "Throughput (tok/s) at 2 streams"]
+    assert lines("ours")[0] == ["Target", "1 stream (tok/s)", "2 streams (tok/s)"]
     assert lines("ours")[3] == ["b", "8.0", "16.0"]
     assert lines("theirs")[2] == ["a", "-3", "1"]
     with pytest.raises(BadInput, match="two rows would share a cell"):
@@ -56,7 +56,8 @@ def test_a_figure_of_one_s_own_frame_draws_what_was_asked(runs, shown, frame, hu
         sns.lineplot(rows, x="x", y="change", hue=hue, ax=ax)
     assert ax.get_ylim()[0] < -3
     assert ax.get_ylabel() == "Change (%)"
-    assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["one", "two"]
+    names = ax.texts if hue == "label" else ax.get_legend().get_texts()  # targets are named beside their lines
+    assert [text.get_text().strip() for text in names] == ["one", "two"]
 
 
 def test_a_caption_counts_the_invalid_points_that_are_not_drawn(shown):

@@ -186,6 +186,7 @@ def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Ro
     unit = (own[0].casefold() if own else unit) if is_time else ""
     # Where the table shows no decimal mark, "1,389" is whole and "1.389" seconds are not; else it is ambiguous.
     whole = role in _COUNTS or "," in str(cell) and unit not in ("s", "sec") or _unit_seconds(unit) == 1e-3
+    whole = whole and role != "tpot"  # "16.667" ms a token is not sixteen seconds
     mark = None if role in _COUNTS else mark or ("." if is_time and not whole and "," not in str(cell) else None)
     figure = numbers.read_number(cell, mark, whole=whole)
     if figure is None or not figure.value:

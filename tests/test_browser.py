@@ -1,0 +1,99 @@
+"""The page in a real browser, from the disk and with no network."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+from support import closed, command, recorded, reference, steady, study
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+HOSTILE = "</script><img src=x onerror=alert(1)>"
+LATENCIES = {"middle": 2, "slow": 10, HOSTILE: 1}
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("browser"))
+        data = study([reference(name) for name in LATENCIES], closed(concurrency=[1, 2, 4, 8], requests=16, repeats=3))
+        recorded(data, lambda point: steady(point, LATENCIES[point.target]), out="run")
+        status, output = command("report", "run", "--out", "report")
+        assert status == 0, output
+        return Path("report/index.html").absolute().as_uri()
+
+
+@pytest.fixture
+def visit(index):
+    """Opens the page. Afterwards, no dialog, error or request to a network may have happened."""
+    trouble = []
+
+    def opened(**options):
+        page = browser.new_context(offline=True, **options).new_page()
+        page.on("dialog", lambda dialog: trouble.append(dialog.message))
+        page.on("pageerror", trouble.append)
+        page.on("request", lambda request: request.url.startswith("http") and trouble.append(request.url))
+        page.goto(index)
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        yield opened
+        browser.close()
+    assert trouble == []
+
+
+def results(page):
+    return page.locator("figure.table", has=page.locator("th", has_text="Verdict")).first
+
+
+def names(table):
+    return table.locator("tbody tr:visible td:first-child a").all_inner_texts()
+
+
+def test_a_reader_sorts_filters_copies_downloads_and_clicks_through_to_the_rows(visit):
+    page = visit(permissions=["clipboard-read", "clipboard-write"])
+    table = results(page)
+    table.locator("th", has_text="Latency p50").click()
+    assert names(table) == [HOSTILE] * 4 + ["middle"] * 4 + ["slow"] * 4  # as numbers: 10 comes after 2
+    table.locator("th", has_text="Latency p50").click()
+    assert names(table)[0] == "slow"
+
+    table.locator("input").fill("<img")
+    assert names(table) == [HOSTILE] * 4
+    table.locator("+ .files button").click()
+    table.locator("+ .files button", has_text="copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()").splitlines()[1].startswith(f"{HOSTILE}\t")
+    assert page.locator("img[src=x]").count() == 0
+
+    with page.expect_download() as started:
+        page.locator("a[download='article-1.png']").click()
+    assert Path(started.value.path()).read_bytes().startswith(b"\x89PNG")
+
+    table.locator("tbody tr:visible").first.locator("td").nth(3).click()
+    point = page.locator("section:target")
+    assert point.locator("h2").inner_text().startswith(f"{HOSTILE}: ")
+    assert "6 of its 48 measured requests" in point.inner_text()
+    raw = point.locator("a", has_text="requests.parquet").evaluate("link => link.pathname")
+    assert Path(raw).is_file()
+
+
+def test_on_a_phone_the_first_screen_gives_the_answer_and_a_table_its_numbers(visit):
+    page = visit(viewport={"width": 390, "height": 800})
+    first = page.locator("li b").first
+    assert first.inner_text().startswith(HOSTILE)
+    assert first.bounding_box()["y"] < 500
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    row = results(page).locator("tbody tr").first
+    assert "Streams: 1" in row.locator("td").first.inner_text()
+    number = row.locator("td:visible").nth(1).bounding_box()
+    assert number["x"] + number["width"] <= 390
+
+
+def test_it_reads_with_scripts_off(visit):
+    page = visit(java_script_enabled=False)
+    assert page.locator("h1").first.inner_text().startswith("The speed of")
+    results(page).locator("td a").first.click()
+    assert "Verdict" in page.locator("section:target").inner_text()
