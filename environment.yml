@@ -27,6 +27,7 @@ dependencies:
       - openai==3.76.1
       - pandas==3.1.2
       - papermill==2.7.0
+      - pillow==13.0.0
       - prometheus-client==0.27.0
       - psutil==7.2.2
       - pyarrow==27.0.0

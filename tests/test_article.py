@@ -36,6 +36,7 @@ OPENS_WITH = {
     "leaderboard": [
         r"Llama 3.2 1B wrote the fastest of 19\..* 7\.[67]\d? times .* no valid result for Mixtral 8x22B",
         r"was more accurate than Llama 3.2 1B at routing",
+        r"Larger models wrote more slowly\..* twice the active parameters went with (29|30)(\.\d)?% less speed",
     ],
 }
 

@@ -132,3 +132,10 @@ def test_points_compare_across_an_axis_a_target_or_a_run(runs):
     recorded(study(reference("a"), closed(requests=8, repeats=2)), lambda point: steady(point, 2), out="later")
     across_runs = bench_core.load_runs("run", "later").compare(across="run", metrics="latency_p50_s")
     assert list(across_runs.ratio) == pytest.approx([2])
+
+
+def test_a_page_shows_the_start_of_a_very_long_table_and_its_files_all_of_it(runs, shown):
+    bench_core.Page(runs, "out").table(pd.DataFrame({"n": range(400)}), name="long")
+    assert shown[0]["text/html"].count("<tr>") == 301
+    assert "the first 300 of 400 rows" in shown[0]["text/html"]
+    assert lines("long")[401] == ["399"]

@@ -12,6 +12,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib import ticker
 from matplotlib.figure import Figure
+from PIL import Image
 
 from bench_core.report import columns as naming
 from bench_core.report import legends, words
@@ -108,6 +109,8 @@ class Drawing:
             self._intervals(ax, part, *keys)
             for axis, key in zip((ax.xaxis, ax.yaxis), keys, strict=True):
                 self._label(ax, axis, key, part)
+            if self.columns == 1 and ax is not self.axes[-1]:  # the last of a stack names the axis for all
+                ax.set_xlabel("")
             if not (self.columns == 1 and legends.label_directly(ax, part, *keys, self._colours)):
                 legends.place_below(ax, part, self._colours, self.width / self.columns)
 
@@ -182,4 +185,11 @@ class Drawing:
                 self.canvas.savefig(out, format=kind, dpi=120, metadata={"Date": None} if kind == "svg" else None)
                 self.canvas.set_layout_engine("none")
                 files[kind] = out.getvalue()
-        return Chart(name, title, caption, files["png"], files.get("svg"))
+        return Chart(name, title, caption, _with_palette(files["png"]), files.get("svg"))
+
+
+def _with_palette(png: bytes) -> bytes:
+    """A chart has few colours, and with a palette its file is a third of the size."""
+    out = io.BytesIO()
+    Image.open(io.BytesIO(png)).convert("RGB").quantize(dither=Image.Dither.NONE).save(out, "png")
+    return out.getvalue()

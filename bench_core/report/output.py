@@ -108,7 +108,7 @@ class Output:
 
     def table(self, table: Table) -> None:
         self.tables[table.name] = table
-        html = _IN_JUPYTERLAB + writers.html(table)
+        html = _IN_JUPYTERLAB + writers.html(writers.shortened(table) if self.exports else table)
         if self.exports:
             files = {f"tables/{table.name}.{kind}": data for kind, data in writers.files(table).items()}
             more = f"{len(table.rows)} rows; scroll for the rest. " if len(table.rows) > _ROWS_IN_VIEW else ""

@@ -54,7 +54,9 @@ def main_table(runs: Runs) -> Table:
     is_unsaid = points.model.nunique(dropna=False) == 1 and words.known(model) and model != points.label.iloc[0]
     note = f"Model: {model}. {words.fixed(points)}" if is_unsaid else words.fixed(points)
     columns = words.keys(points, "concurrency") | dict.fromkeys(figures)
-    return build("results", "Speed of each point", rows, columns, note, [runs.by_id[name] for name in points.id])
+    table = build("results", "Speed of each point", rows, columns, note, [runs.by_id[name] for name in points.id])
+    table.is_index = True
+    return table
 
 
 def comparison_table(runs: Runs) -> Table | None:

@@ -37,6 +37,7 @@ class Table:
     headers: list[str]
     rows: list[list[Cell]]
     keys: int = 1  # how many of the first columns tell the rows apart
+    is_index: bool = False  # it has a row for every point, and a page shows it whole
 
     def __post_init__(self) -> None:
         self.title, self.caption = words.visible(self.title), words.visible(self.caption)

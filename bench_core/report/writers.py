@@ -1,6 +1,7 @@
 """A table as Markdown, CSV, HTML, LaTeX and xlsx. In each, text stays text."""
 
 import csv
+import dataclasses
 import io
 import re
 import textwrap
@@ -15,6 +16,7 @@ from bench_core.inputs.text import MIB, read_text
 from bench_core.report.document import anchor
 from bench_core.report.table import BLANK, Cell, Table
 
+ROWS_ON_A_PAGE = 300
 _LONG_TEXT = 48
 _LATEX_ROWS = 24  # a float cannot break across pages
 _LATEX = {
@@ -70,6 +72,14 @@ def grid(table: Table) -> str:
         f'<div class="scroll" tabindex="0"><table data-keys="{table.keys}"><thead><tr>{head}</tr></thead><tbody>\n'
         f"{body}\n</tbody></table></div>"
     )
+
+
+def shortened(table: Table) -> Table:
+    """For a page that links to the table's files, so that a large study's page stays small."""
+    if table.is_index or len(table.rows) <= ROWS_ON_A_PAGE:
+        return table
+    note = f"These are the first {ROWS_ON_A_PAGE} of {len(table.rows):,} rows; its files hold them all."
+    return dataclasses.replace(table, rows=table.rows[:ROWS_ON_A_PAGE], caption=f"{note} {table.caption}")
 
 
 def html(table: Table) -> str:

@@ -53,7 +53,7 @@ def changed_in_report(folder: Path, runs: Runs, files: Collection[str]) -> list[
     for name, shown, write, mark in (
         (DRAFT, [table for table in every if table not in in_article], writers.markdown, _MARKDOWN_RULE),
         (ARTICLE, in_article, writers.markdown, _MARKDOWN_RULE),
-        ("index.html", every, lambda table: for_page(writers.html(table), POINTS), "(?i)<table"),
+        ("index.html", every, lambda table: for_page(writers.html(writers.shortened(table)), POINTS), "(?i)<table"),
     ):
         if name in files:
             page = _bare(text := _read(folder / name))
