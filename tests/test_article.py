@@ -78,8 +78,8 @@ def of_latencies(latencies, scenario=None, **keys):
 
 def test_a_leader_keeps_its_ties_and_its_missing_rivals():
     text = said(of_latencies({"a": 1, "b": 1.01, "c": 3, "d": None}), "article")
-    assert re.search(r"a (served more|wrote faster) than c\.", text)
-    assert "It was not shown to beat b. There is no valid result for d." in text
+    assert re.search(r"c (served less|wrote more slowly) than a\.", text)
+    assert "a was not shown to beat b. There is no valid result for d." in text
     assert "d could not be measured." in text
 
 

@@ -139,3 +139,10 @@ def test_a_page_shows_the_start_of_a_very_long_table_and_its_files_all_of_it(run
     assert shown[0]["text/html"].count("<tr>") == 301
     assert "the first 300 of 400 rows" in shown[0]["text/html"]
     assert lines("long")[401] == ["399"]
+
+
+def test_a_panel_without_a_column_does_not_decide_its_unit(runs, shown):
+    rows = pd.DataFrame({"x": 1, "shows": ["a", "b"], "decode_tok_s": [9, None], "latency_p50_s": [None, 0.5]})
+    for ax, panel in bench_core.Page(runs).figure(rows, "two", "Two", by="shows"):
+        sns.scatterplot(panel, x="x", y=panel.dropna(axis=1).columns[-1], ax=ax)
+    assert ax.get_ylabel().endswith("(ms)")

@@ -143,9 +143,8 @@ class Drawing:
                 axis.set_label_text("")
                 ax.set_ylim(part[key].nunique() - 0.5, -0.5)
             return
-        header, factor, *_ = naming.shown(
-            key, self._specs.get(key), max(rows[key].abs().max() for _, rows in self.panels)
-        )
+        largest = pd.concat(rows[key] for _, rows in self.panels).abs().max()
+        header, factor, *_ = naming.shown(key, self._specs.get(key), largest)
         axis.set_label_text(header)
         if key == "ratio" and part[key].min() > 0:
             _around_one(ax, axis)
