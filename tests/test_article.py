@@ -25,7 +25,7 @@ OPENS_WITH = {
     ],
     "single-gpu": [
         r"Qwen3-8B wrote the fastest of 3\..* (8\.[789]|9\.0)\d? times as fast",
-        r"Qwen3-32B slowed over 3\d\.\d s\..* fell by 3\d%",
+        r"Qwen3-32B slowed over 3\d s\..* fell by 3\d%",
         r"4 streams served more than 1, and each waited longer\..* 2\.5\d times as much .* 1\.[56]\d times as long",
     ],
     "providers": [
@@ -88,6 +88,20 @@ def test_a_leader_at_one_load_is_not_called_the_leader_of_all():
     data = study([reference(name) for name in "abc"], closed(concurrency=[1, 4], requests=16, repeats=3))
     text = said(recorded(data, lambda point: steady(point, times[point.target, point.concurrency])), "article")
     assert re.search(r"a \w+ the \w+ of 3 at 1 stream\.", text)
+
+
+def test_streams_that_only_queue_are_a_finding():
+    data = study([reference("a")], closed(concurrency=[1, 4], requests=16, repeats=3))
+    text = said(recorded(data, lambda point: steady(point, point.concurrency)), "article")
+    assert "4 streams made each wait longer, and were not shown to serve more." in text
+    assert re.search(r"a reply of a took 4\.0\d? s, against 1\.0\d? s at 1 stream: 4\.0\d? times as long", text)
+
+
+def test_the_title_names_models_without_their_publisher():
+    targets = [reference(f"{size} {bits}") | {"facts": {"model": f"hub/{size}"}} for size in "SL" for bits in (4, 8)]
+    assert article(recorded(study(targets, closed()), lambda point: steady(point, 1))).startswith(
+        "# The speed of S and L"
+    )
 
 
 def test_without_repeats_it_says_why_there_is_no_verdict():

@@ -171,7 +171,7 @@ def usage_mismatch(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("the limit cut the answers", since=2)
+@check("the limit on output tokens cut some answers short", since=2)
 def answers_cut(item: Evidence, point: Summary) -> Seen:
     ok = item.ok
     is_cut = ok.finish_reason == "length"
