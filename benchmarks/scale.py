@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
@@ -99,9 +100,7 @@ def commands(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    import sys
-
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as temporary:
         for part in (worker_memory, report_cost, commands):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                part(Path(folder))
+                part(Path(temporary))

@@ -90,6 +90,16 @@ def test_a_leader_at_one_load_is_not_called_the_leader_of_all():
     assert re.search(r"a \w+ the \w+ of 3 at 1 stream\.", text)
 
 
+@pytest.mark.parametrize(("fact", "levels"), [("precision", ["FP8", "FP16"]), ("gpus", [1, 2])])
+def test_a_winner_for_one_model_is_not_called_the_winner_for_all(fact, levels):
+    times = {"a0": 1, "a1": 3, "b0": 2, "b1": 1}
+    targets = [reference(name) | {"facts": {"model": name[0], fact: levels[int(name[1])]}} for name in times]
+    data = study(targets, closed(repeats=3), varies=["model", fact])
+    headings = re.findall(r"\*\*(.*?)\*\*", article(recorded(data, lambda point: steady(point, times[point.target]))))
+    assert len(headings) >= 3
+    assert all(heading.endswith(", but not everywhere.") for heading in headings)
+
+
 def test_streams_that_only_queue_are_a_finding():
     data = study([reference("a")], closed(concurrency=[1, 4], requests=16, repeats=3))
     text = said(recorded(data, lambda point: steady(point, point.concurrency)), "article")

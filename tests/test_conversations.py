@@ -149,6 +149,13 @@ def test_users_are_not_requests_in_flight(converse):
     assert max(later - earlier for earlier, later in pairwise(rows.sent_s)) < 0.51  # and no moment is empty
 
 
+def test_a_long_conversation_leaves_no_tail_to_measure(converse):
+    Path("own.jsonl").write_text("\n".join(json.dumps({"turns": ["hi"] * turns}) for turns in (10, 10, 10, 100)))
+    keys = {"prompts": "own.jsonl", "users": 4, "turns": None, "duration": "50s", "output_tokens": 2}
+    converse(server := Server(), **keys)
+    assert summary(server, **keys)["turns_per_s"] == pytest.approx(4, rel=0.01)
+
+
 def test_turns_never_overlap_or_cross_conversations_and_all_users_are_in_flight(converse):
     rows = converse(server := Server(), users=128, duration="6s", output_tokens=3)
     assert ((rows.sent_s < 3.5) & (rows.sent_s + rows.latency_s > 3.5)).sum() in (127, 128)

@@ -133,8 +133,15 @@ def test_slow_first_replies_are_drift_unless_warmed_up(serve):
     assert codes(cold)["drift"] == "caveat"
 
 
-def test_a_budget_ends_a_sustained_run(serve):
-    runs = measure(study(serve().url, {"notebook": "sustained", "duration": "1h"}, budget={"tokens": 3000}))
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        {"notebook": "sustained"},
+        {"notebook": "conversations", "users": 2, "think": "0s", "system_tokens": 0, "output_tokens": 8},
+    ],
+)
+def test_a_budget_ends_a_long_run(serve, scenario):
+    runs = measure(study(serve().url, scenario | {"duration": "1h"}, budget={"tokens": 3000}))
     assert runs.sources[0].manifest.reason == "the study's budget was reached"
     assert only(runs)["requests_ok"] > 0
 

@@ -97,6 +97,22 @@ def test_a_stop_during_point_three_then_resume(serve, number):
     assert invoke("verify", "run").exit_code == 0
 
 
+def test_users_are_killed_resumed_and_verified(serve, monkeypatch):
+    server = held_at(serve, 5)
+    lengths = {"system_tokens": 0, "input_tokens": 20, "output_tokens": 8, "turns": 3}
+    scenario = {"notebook": "conversations", "users": 1, "think": "10ms", "duration": "3s"}
+    process = start("run", write(study(server.url, scenario | lengths)), "--out", "run")
+    wait_until(lambda: len(server.calls) == 5)
+    process.kill()
+    process.communicate()
+    wait_until(lambda: not left_behind())
+    resume_without_notebooks(monkeypatch)
+    rows = bench_core.load_runs("run").requests
+    assert (status(), (rows.phase == "superseded").sum()) == ("complete", 5)
+    assert set(server.prompts[:5]).isdisjoint(server.prompts[5:])  # so the first attempt warmed no cache
+    assert invoke("verify", "run").exit_code == 0
+
+
 def test_a_closed_terminal_or_a_lost_idle_kernel_does_not_stop_the_run(serve):
     def script(call):
         if call.number == 2:

@@ -72,3 +72,16 @@ def test_one_barrier_one_schedule_and_one_record_then_a_lost_worker(serve, sprea
 
 def test_more_workers_than_streams(serve):
     assert only(measure(study(serve().url, closed(workers=2))))["requests_ok"] == 4
+
+
+def test_a_conversation_keeps_its_worker_and_its_session_header(serve, spread):
+    server = serve()
+    lengths = {"system_tokens": 0, "input_tokens": 20, "output_tokens": 8, "turns": 3}
+    scenario = {"notebook": "conversations", "users": 4, "think": "50ms", "duration": "1s"}
+    runs = measure(study(server.url, scenario | lengths | spread))
+    workers = measured(runs).groupby("conversation").worker
+    assert (workers.nunique().max(), set(workers.first())) == (1, {0, 1})
+    sent = [(body["messages"][0]["content"], headers["X-Session-ID"]) for _, headers, body in server.seen]
+    sessions = set(sent[len(server.probes) :])
+    assert len(sessions) == len(dict(sessions)) == len({session for _, session in sessions}) > 4
+    assert len(server.calls) > len(sessions)

@@ -169,7 +169,7 @@ class Drawing:
         """The caption goes beside the image. `mark` goes into it, so that no copy of it is without."""
         title, caption = words.visible(title), words.visible(caption)
         if self.left_out:
-            caption += f" {self.left_out} more panels are left out; the tables hold their figures."
+            caption += f" Not drawn: {words.counted(self.left_out, 'more panel')}. The tables hold all figures."
         if named := [len(ax.get_yticks()) for ax in self.axes if ax.yaxis.units is not None]:
             rows = math.ceil(len(self.panels) / self.columns)
             self.canvas.set_figheight((_ROW_INCHES * max(named) + 0.8) * rows + 0.5)
