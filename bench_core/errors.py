@@ -10,7 +10,7 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
-
+_MADE = ("plan", "runs", "page", "article")
 _SCROLL_HERE = "setTimeout(() => element.scrollIntoView({block: 'center'}), 700)"
 
 
@@ -62,8 +62,15 @@ class NotMade:
         return self._message
 
 
+def _show_error(shell: Any, kind: type, error: Exception, traceback: Any, tb_offset: int | None = None) -> None:
+    """While there are no runs, an error such as a missing name most likely follows from the first failure."""
+    if isinstance(runs := shell.user_ns.get("runs"), NotMade) and not isinstance(error, Explained):
+        error = BadInput(f"{runs!r} (Then this cell failed with {error!r}.)")
+    shell.showtraceback((type(error), error, traceback), tb_offset=tb_offset)
+
+
 def stops_the_notebook(function: Callable[P, T]) -> Callable[P, T]:
-    """JupyterLab's Run All may go on after an error, into cells that use `plan`, `runs` and `page`."""
+    """JupyterLab's Run All may go on after an error, into cells that use what it did not make."""
 
     @functools.wraps(function)
     def guarded(*arguments: P.args, **options: P.kwargs) -> T:
@@ -72,7 +79,9 @@ def stops_the_notebook(function: Callable[P, T]) -> Callable[P, T]:
         except Explained as error:
             shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
             names: dict[str, Any] = shell.user_ns if shell else {}
-            names |= {name: NotMade(error) for name in ("plan", "runs", "page") if names.get(name, 0) is None}
+            names |= {name: NotMade(error) for name in _MADE if names.get(name, 0) is None}
+            if shell:
+                shell.set_custom_exc((Exception,), _show_error)
             if shell and "JPY_SESSION_NAME" in os.environ:  # Run All has scrolled to the end, away from the message
                 sys.modules["IPython"].display.display({"application/javascript": _SCROLL_HERE}, raw=True)
             raise

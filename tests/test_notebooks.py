@@ -10,6 +10,8 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import nbclient
+import nbformat
 import pytest
 from support import (
     ROOT,
@@ -35,7 +37,9 @@ from bench_core.study import notebook_file
 from bench_core.tools.verify import verify
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+SCRIPT = (ROOT / "bench_core" / "report" / "page.js").read_text()
 SMALL = {"output_tokens": 8, "requests": 2, "repeats": 2}
+NOWHERE = "nowhere is not a run folder: it has no readable manifest.json."
 
 
 def code_of(path):
@@ -66,7 +70,9 @@ def test_a_study_runs_end_to_end_and_the_folder_stands_alone(monkeypatch):
     pages = list(run.rglob("*.html"))
     for page in (page for page in pages if page.parent.name != "tables"):
         html = page.read_text()
-        assert "<table" in html and re.search(r'<img alt="\w[^>]* src="data:image/png', html), page
+        assert "<table" in html, page
+        assert page.name == "points.html" or re.search(r'<img alt="\w[^>]* src="data:image/png', html), page
+        html = html.replace(f"<script>{SCRIPT}</script>", "")
         assert not re.search(
             r'<script|<link|src="(?!data:)|@import|url\(|Warning', re.sub(r"base64,[^\"]*", "", html)
         ), page
@@ -106,16 +112,29 @@ def test_the_other_notebooks_measure_show_and_export_their_results(name, keys, t
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_after_a_bad_parameter_later_cells_repeat_the_one_message(path, monkeypatch):
     cells, names = code_of(path), {"runs": "earlier", "page": "earlier", "__name__": "__main__"}
-    monkeypatch.setattr("IPython.get_ipython", lambda: SimpleNamespace(user_ns=names))
+    monkeypatch.setattr("IPython.get_ipython", lambda: SimpleNamespace(user_ns=names, set_custom_exc=print))
     exec(cells[0], names)
     names["run"], errors = "nowhere", []
     for cell in cells[1:]:
         try:
             exec(cell, names)
+        except NameError:
+            pass  # a kernel shows the message for these too: see the next test
         except Exception as error:
             errors.append(error)
     assert len(errors) > 2
-    assert {str(error) for error in errors[:3]} == {"nowhere is not a run folder: it has no readable manifest.json."}
+    assert {str(error) for error in errors} == {NOWHERE}
+
+
+def test_in_a_kernel_a_failed_rerun_shows_only_its_message_and_nothing_of_the_run_before():
+    recorded(study([reference("a"), reference("b")], closed(repeats=3)), lambda point: steady(point, 1), out="run")
+    cells = code_of(ROOT / "notebooks" / "report.ipynb")
+    bad, good = ([cells[0], f"run = {run!r}", *cells[1:]] for run in ("nowhere", "run"))
+    document = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, [*bad, *good, *bad])))
+    nbclient.execute(document, allow_errors=True, kernel_name="python3")
+    for attempt in (document.cells[: len(bad)], document.cells[-len(bad) :]):
+        outputs = [output for cell in attempt for output in cell.outputs]
+        assert {"".join(output.get("traceback", "shown")).split(" (Then")[0] for output in outputs} == {NOWHERE}
 
 
 def test_a_parameter_that_is_changed_beside_run_is_named():

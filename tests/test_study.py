@@ -216,7 +216,7 @@ def test_overrides_address_scenarios_and_replace_families():
         "--set rounds.concurency: concurency: unknown key; did you mean"
         in invoke("plan", "demo", "--set", "rounds.concurency=1").output
     )
-    assert "is a scenario; add the key" in invoke("plan", "demo", "--set", "concurrency=1").output
+    assert "is a scenario; add the key" in invoke("plan", "demo", "--set", "rounds=1").output
 
 
 def test_paths_count_from_the_file_that_names_them():
