@@ -1,11 +1,12 @@
 """The article opens with the effects that were programmed, and claims none where there is none."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
 from five_studies import STUDIES, programmed, rows_by_schedule
-from support import closed, recorded, reference, row, said, steady, study
+from support import closed, recorded, reference, row, said, steady, study, table_of, write
 
 import bench_core
 from bench_core.report import words
@@ -26,7 +27,8 @@ OPENS_WITH = {
     "single-gpu": [
         r"Qwen3-8B wrote the fastest of 3\..* (8\.[789]|9\.0)\d? times as fast",
         r"Qwen3-32B slowed over 3\d s\..* fell by 3\d%",
-        r"4 streams served more than 1, and each waited longer\..* 2\.5\d times as much .* 1\.[56]\d times as long",
+        r"4 streams served more than 1 stream, and each waited longer\."
+        r".* 2\.5\d times as much .* 1\.[56]\d times as long",
     ],
     "providers": [
         r"Cerebras wrote the fastest of 4\..* 4\.0\d? times .* Second was Groq.* no valid result for Nebius",
@@ -150,3 +152,37 @@ def test_a_model_that_is_mostly_wrong_is_neither_praised_nor_advised():
 )
 def test_a_ratio_is_rounded_to_what_its_interval_supports(ratio, text):
     assert words.times(*ratio) == text
+
+
+def test_targets_are_told_apart_at_a_set_rate_and_each_one_s_capacity_is_given():
+    scenario = {"notebook": "capacity", "rate": 2, "duration": "10s", "repeats": 3, "slo": {"ttft": "1s"}}
+    waits = {"a": 0.1, "b": 0.7, "c": 3}
+
+    def rows_of(point):
+        times = [(block, 100 * block + n / 2) for block in range(3) for n in range(20)]
+        wait = waits[point.target]
+        return [row(at, 4, ttft=wait + block / 1000, scheduled_s=at, block=block, repeat=block) for block, at in times]
+
+    runs = recorded(study([reference(name) for name in waits], scenario), rows_of)
+    text = said(runs, "article")
+    assert "told apart" not in text
+    assert "a began replies sooner than c. In capacity, at 2 req/s, a began a reply in 101 ms, against 3.00 s" in text
+    capacities = {each["target"]: each["max_rate_rps"] for each in runs.summary["capacity"]}
+    assert capacities == {"a": 2, "b": 2, "c": None}
+    assert "b held at least 2. No load was shown to be within the limits for c." in text
+    assert len(table_of(runs, "comparison", "comparison")) == 2
+
+
+def test_of_two_runs_it_counts_the_latest_and_says_what_changed():
+    old, new = (of_latencies({"a": latency}).sources[0].path for latency in (1, 3))
+    manifest = json.loads((old / "manifest.json").read_text())
+    write(manifest | {"started": "2020-01-01T00:00:00Z"}, old / "manifest.json")
+    text = said(bench_core.load_runs(old, new), "article")
+    assert re.search(r"a (served less|wrote more slowly) than in an earlier run", text)
+    assert "we timed 12 replies from 1 target" in text
+
+
+def test_two_figures_in_one_sentence_have_the_same_digits():
+    narrow = {"ttft_p50_s": 0.1439, "ttft_p50_s_low": 0.143, "ttft_p50_s_high": 0.145}
+    wide = {"ttft_p50_s": 0.1446}
+    assert (words.amount(wide, "ttft_p50_s"), words.amount(wide, "ttft_p50_s", narrow)) == ("140 ms", "145 ms")

@@ -151,3 +151,9 @@ def test_accuracy_is_shown_with_the_replies_that_the_limit_cut():
         ],
     )
     assert table_of(runs, "quality", "accuracy")[0]["Cut at limit"] == "3"
+
+
+@pytest.mark.parametrize("axis", ["time_scale", "task", "users", "an_axis_of_another_scenario"])
+def test_an_axis_that_the_points_lack_never_joins_two_targets(axis):
+    runs = recorded(study([reference("a"), reference("b")], closed()), lambda point: steady(point, 1))
+    assert runs.alike(runs.points, axis).nunique() == 2

@@ -103,6 +103,13 @@ def test_a_table_that_other_code_wrote_is_a_note():
     assert "first draft.md (results)" in remarks[-1]
 
 
+def test_notebooks_of_one_s_own_excuse_no_table_of_the_record():
+    with_tables()
+    falsify("tables/results.md")
+    edit("manifest.json", lambda manifest: manifest.update(own_notebooks=True))
+    assert "Fault: tables/results.md: is not the table that the rows give" in faults()
+
+
 def test_a_damaged_file_and_a_moved_threshold():
     (PART / "requests.parquet").write_bytes(b"PAR1")
     edit("manifest.json", lambda manifest: manifest["plan"]["study"]["thresholds"].update(drift=0.9))

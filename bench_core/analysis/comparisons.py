@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from bench_core.analysis import statistics
 from bench_core.analysis.confounders import confounders
-from bench_core.analysis.facts import MODEL_FACTS
+from bench_core.analysis.facts import MODEL_FACTS, USUAL_FACTS
 from bench_core.analysis.statistics import ALPHA, Variance
 from bench_core.analysis.summary import COMPARED, QUANTITIES, Summary
 from bench_core.analysis.units import Side, Units, are_interleaved
@@ -78,7 +78,7 @@ def alike(point: Summary, but: Sequence[str]) -> str:
         "load": point.load,
     }
     key |= point.axes
-    facts = [name for name in but if name not in key and name not in QUANTITIES]
+    facts = [name for name in but if name not in key and (name in point.facts or name in USUAL_FACTS)]
     if facts:  # then the other facts stand for the target
         follow = {*facts, "weights_gb", "bandwidth_gb_s", *(MODEL_FACTS if "model" in facts else ())}
         key["target"] = {name: str(value) for name, value in point.facts.items() if name not in follow}

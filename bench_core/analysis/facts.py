@@ -13,6 +13,17 @@ from bench_core.study import keys
 from bench_core.study.recipe import Rounds
 from bench_core.study.targets import LLAMA_ENGINES
 
+USUAL_FACTS = (
+    "model",
+    "precision",
+    "gpu",
+    "gpus",
+    "params_b",
+    "active_params_b",
+    "weights_gb",
+    "context",
+    "bandwidth_gb_s",
+)
 # These describe the model, and count as one factor with it.
 MODEL_FACTS = (
     "model",

@@ -9,23 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bench_core.analysis.evidence import Part
+from bench_core.analysis.facts import USUAL_FACTS
 from bench_core.analysis.loading import Run
 from bench_core.analysis.summary import Summary
 from bench_core.errors import BadInput
 from bench_core.record import store
 
 MAX_CHUNKS = 50_000_000
-USUAL_FACTS = (
-    "model",
-    "precision",
-    "gpu",
-    "gpus",
-    "params_b",
-    "active_params_b",
-    "weights_gb",
-    "context",
-    "bandwidth_gb_s",
-)
 _NESTED = (
     "facts",
     "setup",

@@ -10,11 +10,12 @@ from bench_core.report import columns as naming
 from bench_core.report import words
 
 _MOST_DIRECT, _LONGEST_DIRECT = 6, 24
+_FAR_RIGHT = 0.75  # of a panel's width
 _LINE_SHARE = 0.105  # of a panel's height, that one label takes
 
 
 def label_directly(ax: Any, part: pd.DataFrame, x: str, y: str, colours: dict[str, str]) -> bool:
-    """Writes each name at the right, level with its last mark. False where that would not be clear."""
+    """Writes each name to the right of its last mark. False where that would not be clear."""
     drawn = ax.get_legend()
     if drawn is None or drawn.get_title().get_text() != "label" or not {x, y} <= set(part):
         return False
@@ -27,19 +28,24 @@ def label_directly(ax: Any, part: pd.DataFrame, x: str, y: str, colours: dict[st
     own = {
         text.get_text(): _colour_of(mark) for text, mark in zip(drawn.get_texts(), drawn.legend_handles, strict=True)
     }
-    drawn.remove()
     ax.get_ylim()  # settles the limits, on which the transform rests
     last = last.sort_values(y)
-    heights = list((ax.transData + ax.transAxes.inverted()).transform(last[[x, y]].to_numpy(float))[:, 1])
+    marks = (ax.transData + ax.transAxes.inverted()).transform(last[[x, y]].to_numpy(float))
+    heights, is_early = list(marks[:, 1]), marks[:, 0] < _FAR_RIGHT
     for at in range(1, len(heights)):
         heights[at] = max(heights[at], heights[at - 1] + _LINE_SHARE)
     for at in reversed(range(len(heights))):
         heights[at] = min(heights[at], 0.97 if at == len(heights) - 1 else heights[at + 1] - _LINE_SHARE)
-    for (_, row), height in zip(last.iterrows(), heights, strict=True):
+    if (is_early & (marks[:, 1] != heights)).any():
+        return False
+    drawn.remove()
+    for (_, row), height, is_beside in zip(last.iterrows(), heights, is_early, strict=True):
         colour = own.get(row.label, colours[row.label])
         leader = {"arrowstyle": "-", "color": colour, "linestyle": ":", "linewidth": 0.7, "relpos": (0, 0.5)}
-        place = {"xytext": (1.02, height), "textcoords": "axes fraction", "va": "center"}
-        ax.annotate(words.visible(row.label), (row[x], row[y]), color=colour, size=9.5, arrowprops=leader, **place)
+        place = {"xytext": (1.02, height), "textcoords": "axes fraction", "arrowprops": leader}
+        if is_beside:  # a leader from here to the edge would pass for more of the line
+            place = {"xytext": (9, 0), "textcoords": "offset points"}
+        ax.annotate(words.visible(row.label), (row[x], row[y]), color=colour, size=9.5, va="center", **place)
     return True
 
 

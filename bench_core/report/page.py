@@ -33,7 +33,7 @@ RECORD_SECTIONS = {
     "notebooks": methods.notebooks,
     "glossary": methods.glossary,
 }
-_RECORD_TABLES = ("results", "findings", "witnesses", "targets", "network", "engines")
+RECORD_TABLES = ("results", "findings", "witnesses", "targets", "network", "engines")
 SCENARIOS = "scenarios"  # stands for all sections of the study's scenario notebooks
 
 
@@ -218,7 +218,7 @@ class Page:
             output.hold(None)
 
     def _show_stored(self, notebooks: Sections) -> None:
-        shown = {*self._output.tables, *_RECORD_TABLES}
+        shown = {*self._output.tables, *RECORD_TABLES}
         for part in notebooks.lacking():
             stored = [path for path in sorted(part.glob("tables/*.csv")) if path.stem not in shown]
             if stored:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pandas as pd
+
 from bench_core.analysis.comparisons import grouped
 from bench_core.analysis.runs import Runs
 from bench_core.analysis.summary import Summary
@@ -41,7 +43,7 @@ def _missing(points: list[Summary]) -> str:
 
 
 def main_table(runs: Runs) -> Table:
-    points = runs.points[runs.points.speed_test] if runs.points.speed_test.any() else runs.points
+    points = _main_points(runs)
     times = [f"{name}_p{rank}_s" for name in ("ttft", "latency") for rank in (50, 95, 99)]
     counts = ["requests_ok", "requests_failed", "requests_rate_limited"]
     figures = ["rate_rps", *times, "decode_tok_s", "throughput_tok_s", "accuracy", *counts, "verdict", "because"]
@@ -59,9 +61,13 @@ def main_table(runs: Runs) -> Table:
     return table
 
 
+def _main_points(runs: Runs) -> pd.DataFrame:
+    return runs.points[runs.points.speed_test] if runs.points.speed_test.any() else runs.points
+
+
 def comparison_table(runs: Runs) -> Table | None:
     """For the terminal, which has no room for the report's wide one."""
-    compared = runs.compare(runs.points[runs.points.speed_test])
+    compared = runs.compare(_main_points(runs))
     if compared.empty:
         return None
     compared = compared.assign(result=words.results(compared), metric=compared.metric.map(lambda m: quantity(m).label))

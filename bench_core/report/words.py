@@ -78,10 +78,18 @@ def listed(names: Iterable[Any], most: int = 4, plural: str = "targets") -> str:
     return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
-def amount(row: Any, key: str) -> str:
-    """A time or a speed with its unit, to the digits that its interval supports: two, or three if it is narrow."""
-    value, low, high = (row.get(name) for name in (key, f"{key}_low", f"{key}_high"))
-    digits = 3 if known(low) and high - low < 0.06 * value else 2
+def _is_narrow(row: Any, key: str) -> bool:
+    low, high = row.get(f"{key}_low"), row.get(f"{key}_high")
+    return bool(known(low) and high - low < 0.06 * row.get(key))
+
+
+def amount(row: Any, key: str, beside: Any = None) -> str:
+    """A time or a speed with its unit, to the digits that its interval supports: two, or three if it is narrow.
+
+    Two figures that stand beside each other get the same digits, or rounding could turn their order round.
+    """
+    value = row.get(key)
+    digits = 3 if _is_narrow(row, key) or (beside is not None and _is_narrow(beside, key)) else 2
     value, unit = (value, "tokens/s") if key.endswith("_tok_s") else (value, "s") if value >= 1 else (value * 1e3, "ms")
     rounded = float(f"{value:.{digits}g}")
     places = max(digits - 1 - math.floor(math.log10(rounded or 1)), 0)
@@ -106,7 +114,8 @@ def times(ratio: float, low: float, high: float, more: str = "as much", less: st
 
 def condition(row: Any, points: pd.DataFrame, without: Sequence[str] = ()) -> str:
     """A point's setting for a sentence, as in "4 streams and 128 tokens in". It names a scenario only if it must."""
-    keys = [key for key in dict.fromkeys(["concurrency", *varying(points)]) if key not in ("scenario", *without)]
+    loads = ("concurrency", "users", "rate_rps")
+    keys = [key for key in dict.fromkeys([*loads, *varying(points)]) if key not in ("scenario", *without)]
     text = setting(row, keys)
     same = points[[setting(other, keys) == text for other in points.to_dict("records")]]
     parts = [re.sub(r"(\d) (in|out|shared)$", r"\1 tokens \2", setting(row, [key])) for key in keys]

@@ -138,7 +138,7 @@ def _require_all(plan: Draft, manifest: Manifest) -> None:
         scenario, _, key = name.rpartition(".")
         path = plan.study.files(scenario)[key]
         if digest is None:
-            problems.append(f"{name}: there is no file {path}.")
+            problems.append(f"{name}: {path.name} is not here (looked for at {path}).")
         elif digest != manifest.plan.inputs.get(name):
             problems.append(f"{name}: {path.name} changed since the plan was pinned.")
     if problems:  # a program that is missing alone only costs its target

@@ -17,7 +17,7 @@ from bench_core.analysis.summary import Finding
 from bench_core.errors import BadInput, Explained
 from bench_core.record import folder, integrity, provenance, rebuilt, store
 from bench_core.record.schema import METHOD
-from bench_core.tools.verify_pages import changed_in_parts, changed_in_report
+from bench_core.tools.verify_pages import changed_in_parts, changed_in_report, is_of_the_record
 
 _TOLERANCE = 1e-9  # sums may round otherwise on another processor
 _MAX_ROWS_NAMED = 10
@@ -76,7 +76,7 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
     if not same_code:
         remarks.append("other code analysed this run, so the summary's wording and newer fields are not compared")
     tables = [*changed_in_report(run, runs, present), *changed_in_parts(runs, present)]
-    _judge_tables(tables, same_code and not manifest.own_notebooks, found, remarks)
+    _judge_tables(tables, same_code, manifest.own_notebooks, found, remarks)
     if manifest.status != "complete":
         remarks.append(f"the run is {manifest.status}: {manifest.reason}")
     return faults + found, remarks
@@ -106,7 +106,7 @@ def verify_report(report: Path, given: Sequence[Path] = ()) -> tuple[list[str], 
     found = list(_differences(stored, json.loads(json.dumps(runs.summary)), folder.SUMMARY, same_code))
     if not same_code:
         remarks.append("other code made this report, so its wording and newer fields are not compared")
-    _judge_tables(changed_in_report(report, runs, present), same_code and not seal.own_notebooks, found, remarks)
+    _judge_tables(changed_in_report(report, runs, present), same_code, seal.own_notebooks, found, remarks)
     return faults + found, remarks
 
 
@@ -124,13 +124,16 @@ def _changed_files(place: Path, hashes: dict[str, str]) -> tuple[list[str], list
     return faults, remarks, [name for name in hashes if name in actual]
 
 
-def _judge_tables(differing: list[str], are_ours: bool, faults: list[str], remarks: list[str]) -> None:
-    if are_ours:
-        faults += [f"{place}: is not the table that the rows give" for place in differing]
-    elif differing:
+def _judge_tables(
+    differing: list[str], same_code: bool, own_notebooks: bool, faults: list[str], remarks: list[str]
+) -> None:
+    """The tables about the record are the package's own, whatever the notebooks."""
+    ours = [place for place in differing if same_code and (not own_notebooks or is_of_the_record(place))]
+    faults += [f"{place}: is not the table that the rows give" for place in ours]
+    if others := [place for place in differing if place not in ours]:
         remarks.append(
-            f"other code or other notebooks wrote the tables, and {len(differing)} file(s) differ from ours, "
-            f"first {differing[0]}. Quote those that `benchbook report` makes"
+            f"other code or other notebooks wrote {len(others)} file(s) of tables, first {others[0]}. Those are "
+            "checked by hash only, so quote the ones that `benchbook report` makes"
         )
 
 

@@ -10,7 +10,7 @@ from bench_core.analysis.runs import Runs
 from bench_core.report import writers
 from bench_core.report.document import POINTS, for_page
 from bench_core.report.output import ARTICLE, ARTICLE_SECTION, DRAFT
-from bench_core.report.page import every_section
+from bench_core.report.page import RECORD_TABLES, every_section
 from bench_core.report.point_pages import points_page
 from bench_core.report.table import Table
 
@@ -30,6 +30,11 @@ def _changed_files(folder: Path, place: str, tables: list[Table], files: Collect
     stored = [name for name in files if name.startswith(f"{place}tables/") and not name.endswith(".xlsx")]
     texts = {f"{place}tables/{t.name}.{kind}": text for t in tables for kind, text in writers.texts(t).items()}
     return [name for name in stored if _read(folder / name) != texts.get(name, "").replace("\r\n", "\n")]
+
+
+def is_of_the_record(place: str) -> bool:
+    """Whether a place that `changed_in_report` names is a table that no notebook's code makes."""
+    return place == POINTS or any(place.startswith(f"tables/{name}.") or f"({name})" in place for name in RECORD_TABLES)
 
 
 def changed_in_parts(runs: Runs, files: Collection[str]) -> list[str]:

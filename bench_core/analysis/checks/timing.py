@@ -7,6 +7,7 @@ from bench_core.analysis.summary import QUANTITIES, Summary
 
 _REMEDY = "Free this machine, or raise `workers`."
 _NOTABLE_PAUSE_S = 0.1
+_WINDOW_BIAS = 0.05
 
 
 @check("the measuring client could not keep up")
@@ -131,6 +132,30 @@ def littles_law(item: Evidence, point: Summary) -> Seen:
     return "caveat", (
         f"Throughput is {point.throughput_tok_s:,.1f} tokens/s, but the latency implies {implied:,.1f}. The load had "
         "not settled; raise `warmup` and `requests`."
+    )
+
+
+@check("too few requests were timed for a sure throughput", since=3)
+def short_window(item: Evidence, point: Summary) -> Seen:
+    """Streams that are in step deliver in bursts, and a short window may hold one too many in every repeat."""
+    streams, low, high = point.concurrency, point.throughput_tok_s_low, point.throughput_tok_s_high
+    if point.load != "closed" or point.throughput_basis != "steady" or not (streams and low and high):
+        return None
+    if point.requests_failed or item.is_imported or item.whole.output_tokens.nunique() != 1:
+        return None
+    replies = seconds = 0.0
+    for _, block in item.whole.groupby("block"):
+        sends = block.sent_s.sort_values()
+        count = (len(sends) - 1) // streams * streams  # each send follows a reply
+        replies, seconds = replies + count, seconds + sends.iloc[count] - sends.iloc[0]
+    if not (seconds and point.throughput_tok_s):
+        return None
+    cycled = replies * item.whole.output_tokens.max() / seconds
+    if low <= cycled <= high or abs(point.throughput_tok_s / cycled - 1) <= _WINDOW_BIAS:
+        return None
+    return "caveat", (
+        f"Throughput is {point.throughput_tok_s:,.1f} tokens/s, but {cycled:,.1f} over a whole number of replies for "
+        "each stream. Raise `requests`."
     )
 
 
