@@ -120,7 +120,7 @@ def test_every_section_copes_with_no_figures(shown, rows):
     page.show(*SECTIONS)
     assert page.points.empty
     assert page.responses.empty
-    assert "none " in Path("out/draft.md").read_text()
+    assert ("none " if rows else "| not checked") in Path("out/draft.md").read_text()
 
 
 SMALL = "output_tokens=8 warmup=1 requests=2 repeats=2"
