@@ -116,7 +116,7 @@ def recorded(data, rows_of, samples=(), out=None, stopped_in=None, counted=None,
                 "worker": 0,
                 "phase": "measured",
             }
-            rows = [Request(request=next(ids), **same | fields) for fields in rows_of(point)]
+            rows = [Request(**{"request": next(ids)} | same | fields) for fields in rows_of(point)]
             started = Start(
                 target=point.target, attempt=1, time_s=0, skipped=None if rows else "it did not start", **start
             )

@@ -1,6 +1,7 @@
 """The article opens with the effects that were programmed, and claims none where there is none."""
 
 import json
+import random
 import re
 from pathlib import Path
 
@@ -186,3 +187,13 @@ def test_two_figures_in_one_sentence_have_the_same_digits():
     narrow = {"ttft_p50_s": 0.1439, "ttft_p50_s_low": 0.143, "ttft_p50_s_high": 0.145}
     wide = {"ttft_p50_s": 0.1446}
     assert (words.amount(wide, "ttft_p50_s"), words.amount(wide, "ttft_p50_s", narrow)) == ("140 ms", "145 ms")
+
+
+def test_a_trend_that_could_be_noise_is_given_and_not_denied():
+    rng, rows, now = random.Random(3), [], 0.0
+    slowness = [rng.uniform(0.7, 1.3) * (1 + 0.02 * window) for window in range(12)]
+    while now < 120:
+        rows.append(row(now, slowness[int(now // 10)], repeat=len(rows)))
+        now += rows[-1]["latency_s"]
+    text = said(recorded(study(reference(), {"notebook": "sustained", "concurrency": 1}), lambda _: rows), "article")
+    assert re.search(r"ref was not shown to drift over .* Its trend, a fall of \d+%, could be noise\.", text)

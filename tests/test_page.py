@@ -10,6 +10,7 @@ from support import closed, recorded, reference, row, steady, study, table_of
 
 import bench_core
 from bench_core.errors import BadInput
+from bench_core.report.point_pages import points_page
 
 OWN = pd.DataFrame({"x": [1, 2, 1, 2], "change": [-3.0, 1.0, -1.0, 2.0], "kind": list("aabb"), "tokens_per_s": 900.0})
 
@@ -146,3 +147,12 @@ def test_a_panel_without_a_column_does_not_decide_its_unit(runs, shown):
     for ax, panel in bench_core.Page(runs).figure(rows, "two", "Two", by="shows"):
         sns.scatterplot(panel, x="x", y=panel.dropna(axis=1).columns[-1], ax=ax)
     assert ax.get_ylabel().endswith("(ms)")
+
+
+def test_a_request_s_id_keeps_every_digit():
+    ids = [181_827_784_073_543_681, 181_827_784_073_543_682]
+    rows = [row(n, 1, request=request) for n, request in enumerate(ids)]
+    runs = recorded(study(reference(), closed()), lambda _: rows)
+    bench_core.Page(runs, "out").table(["request", "ttft_s"], runs.requests, "ids", "Ids")
+    for text in (points_page(runs, Path("out")).decode(), Path("out/tables/ids.csv").read_text()):
+        assert all(str(request) in text for request in ids)

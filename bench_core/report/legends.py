@@ -43,9 +43,11 @@ def label_directly(ax: Any, part: pd.DataFrame, x: str, y: str, colours: dict[st
         colour = own.get(row.label, colours[row.label])
         leader = {"arrowstyle": "-", "color": colour, "linestyle": ":", "linewidth": 0.7, "relpos": (0, 0.5)}
         place = {"xytext": (1.02, height), "textcoords": "axes fraction", "arrowprops": leader}
+        end = row[x]
         if is_beside:  # a leader from here to the edge would pass for more of the line
             place = {"xytext": (9, 0), "textcoords": "offset points"}
-        ax.annotate(words.visible(row.label), (row[x], row[y]), color=colour, size=9.5, va="center", **place)
+            end = row[f"{x}_high"] if pd.notna(row.get(f"{x}_high")) else end
+        ax.annotate(words.visible(row.label), (end, row[y]), color=colour, size=9.5, va="center", **place)
     return True
 
 

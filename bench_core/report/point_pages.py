@@ -15,8 +15,8 @@ from bench_core.report import table, words, writers
 from bench_core.report.document import anchor, document, for_page
 
 REQUESTS_SHOWN, FAILURES_SHOWN = 6, 2
-_OF_A_REQUEST = {"request": (None, None, 0), "repeat": None, "ttft_s": None, "latency_s": None}
-_OF_A_REQUEST |= {"input_tokens": None, "output_tokens": None, "status": None, "error": None}
+_OF_A_REQUEST = dict.fromkeys(["repeat", "ttft_s", "latency_s", "input_tokens", "output_tokens", "status", "error"])
+_OF_A_REQUEST |= {"request": "Request id"}
 _FILES = ("requests.parquet", "chunks.parquet", "telemetry.parquet", "log.jsonl")
 
 

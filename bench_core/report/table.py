@@ -50,7 +50,9 @@ class Table:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < float("inf")
+    if isinstance(value, int):  # a longer one is an id, which a float or a spreadsheet would round
+        return not isinstance(value, bool) and abs(value) < 10**15
+    return isinstance(value, float) and abs(value) < float("inf")
 
 
 def _column(key: str, spec: Any, rows: Sequence[Row]) -> tuple[str, list[Cell]]:
