@@ -10,13 +10,18 @@ _HOMES = {
     "Page": "report.page:Page",
     "words": "report.words",
     "accrued": "metrics:accrued",
-    "Scenario": "study.scenarios:OwnScenario",
+    "Scenario": "study.scenario:Scenario",
+    "fields": "study.parameters",
     "Grid": "study.fields:Grid",
     "Duration": "study.fields:Duration",
     "Recipe": "study.recipe:Recipe",
-    "Rounds": "study.recipe:Rounds",
-    "Closed": "study.recipe:Closed",
-    "Open": "study.recipe:Open",
+    "Rounds": "shapes:Rounds",
+    "Closed": "shapes:Closed",
+    "Open": "shapes:Open",
+    "Users": "shapes:Users",
+    "Slo": "study.recipe:Slo",
+    "Search": "study.recipe:Search",
+    "Metric": "analysis.metric:Metric",
 }
 __all__ = list(_HOMES)
 

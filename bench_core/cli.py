@@ -76,7 +76,7 @@ def run(
     yes: bool,
 ) -> int:
     """Run a study, given by path or by name."""
-    from bench_core.runner import again, conduct, preview
+    from bench_core.runner import again, orchestration, preview
     from bench_core.runner.plan import draft
     from bench_core.runner.terminal import say
     from bench_core.study.loader import load_study
@@ -86,11 +86,11 @@ def run(
     if redo and not earlier:
         raise BadInput("--redo goes with --from RUN.")
     if study:
-        return conduct.start(draft(load_study(study, overrides, only)), out)
+        return orchestration.start(draft(load_study(study, overrides, only)), out)
     if only or (resume and (overrides or out)):
         raise BadInput("a pinned plan cannot be changed. --only goes with a STUDY, and --resume takes no option.")
     if resume:
-        return conduct.resume(resume)
+        return orchestration.resume(resume)
     plan, manifest = again.prepare(Path(str(earlier)), overrides, redo)
     if not plan.points:
         say(f"No point of {earlier} is {redo}, so there is nothing to measure.")
@@ -99,7 +99,7 @@ def run(
         say("\n".join(["This plan would:", *(f"  {act}" for act in acts)]), error=True)
         if not yes and not _agreed():
             raise BadInput("nothing was started. Answer y, or pass --yes, if you trust this plan.")
-    return conduct.start(plan, out, manifest)
+    return orchestration.start(plan, out, manifest)
 
 
 def _agreed() -> bool:
@@ -113,14 +113,16 @@ def _agreed() -> bool:
 @click.argument("url")
 @click.option("--model", help="Needed if the server has several.")
 @click.option("--api", help="chat, completions, messages or responses.  [default: as the URL ends, else chat]")
-@click.option("--concurrency", default="1,8,32", show_default=True, help="Streams at once, for each point.")
+@click.option("--concurrency", default="1,8,32", show_default=True, help="Requests at once, for each point.")
 @click.option("--input-tokens", default=256, show_default=True)
 @click.option("--output-tokens", default=128, show_default=True)
 @click.option("--requests", type=int, help="Measured requests in each repeat.  [default: 4 a stream, at least 8]")
 @click.option("--warmup", type=int, help="Requests before those.  [default: 1 a stream, at least 2]")
 @click.option("--repeats", default=3, show_default=True)
 @click.option("--api-key-env", metavar="NAME", help="The environment variable that holds the key.")
-@click.option("--metrics-url", multiple=True, metavar="URL", help="The server's Prometheus page, as a second witness.")
+@click.option(
+    "--metrics-url", multiple=True, metavar="URL", help="The server's Prometheus page, to cross-check the counts."
+)
 @out_option
 def quick(
     url: str,
@@ -133,12 +135,12 @@ def quick(
     **numbers: int | None,
 ) -> int:
     """Benchmark one endpoint."""
-    from bench_core.runner import conduct
+    from bench_core.runner import orchestration
     from bench_core.runner.plan import draft
     from bench_core.study.quick import quick_study
 
     loaded = quick_study(url, model, api, api_key_env, list(metrics_url), concurrency, numbers)
-    return conduct.start(draft(loaded), out)
+    return orchestration.start(draft(loaded), out)
 
 
 @main.command()
@@ -184,12 +186,17 @@ def report(runs: tuple[Path], overrides: tuple[str], out: Path | None) -> int:
 
 @main.command()
 @click.argument("runs", metavar="BASE... NEW", nargs=-1, required=True, type=FOLDER)
-@click.option("--metric", "metrics", multiple=True, help="ttft, latency, decode or throughput.  [default: all]")
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    help="ttft, latency, decode, throughput, or any metric's name.  [default: those, and your own]",
+)
 @click.option("--margin", type=float, help="The worsening to tolerate, as a share.  [default: report.margin]")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option("--markdown", type=FOLDER, metavar="FILE", help="Also write it for a pull request.")
 def compare(runs: tuple[Path], metrics: tuple[str], margin: float | None, as_json: bool, markdown: Path | None) -> int:
-    """Hold a new run against earlier ones. Exits 0 for a pass, 3 for a regression, 4 if it cannot tell."""
+    """Compare a new run with earlier ones. Exits 0 for a pass, 3 for a regression, 4 if it cannot tell."""
     from bench_core.tools import compare as comparing
 
     return comparing.compare(list(runs), metrics, margin, as_json, markdown)
@@ -223,6 +230,22 @@ def verify(run: Path, sources: tuple[Path]) -> int:
 
 
 @main.command()
+@click.argument("run", metavar="RUN", type=FOLDER)
+@click.argument("point")
+def requests(run: Path, point: str) -> None:
+    """Print all requests of one point as CSV. A point's page gives its id."""
+    from bench_core.analysis.loading import read_run
+    from bench_core.errors import suggest
+    from bench_core.report.point_pages import requests_csv
+
+    source = read_run(run)
+    parts = {each.id: source.parts[each.part].requests for each in source.points}
+    if point not in parts:
+        raise BadInput(f"there is no point '{point}'; {suggest(point, parts)}")
+    click.echo(requests_csv(parts[point][parts[point].point == point]), nl=False)
+
+
+@main.command()
 @click.argument("table", type=FOLDER)
 @click.option("--output-tokens", type=click.IntRange(1), help="Tokens in each reply, if the table does not say.")
 @click.option(
@@ -252,12 +275,12 @@ def audit(table: Path, output_tokens: int | None, columns: tuple[str], as_json: 
 def import_(file: Path, out: Path, name: str | None) -> int:
     """Make a run from AIPerf's profile_export.jsonl or vLLM's detailed JSON."""
     from bench_core.runner import lifecycle, publishing
-    from bench_core.study import workspace
+    from bench_core.study import trusted, workspace
     from bench_core.tools.importers import import_run
 
     run = out.absolute()
     manifest = import_run(file, run, name)
-    source = workspace.named("notebooks", "report", Path.cwd())
+    source = trusted.current(workspace.named("notebooks", "report", Path.cwd()))
     with lifecycle.alive(run, manifest), publishing.report_kernel(source, [run], run, {}) as start_report:
         return publishing.finish(run, manifest, start_report)
 

@@ -1,9 +1,23 @@
+import subprocess
+
+import forking
 import pytest
 from hypothesis import settings
 from scripted import Scripted
 
+from bench_core.runner import notebooks
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
+forking.preload()
+_REAL = {"subprocess.Popen": subprocess.Popen, "bench_core.runner.notebooks.in_kernel": notebooks.in_kernel}
+subprocess.Popen, notebooks.in_kernel = forking.Forked, forking.run_notebook
+
+
+@pytest.fixture(autouse=True)
+def _unforked(request, monkeypatch):
+    for name, real in _REAL.items() if request.node.get_closest_marker("unforked") else ():
+        monkeypatch.setattr(name, real)
 
 
 @pytest.fixture(autouse=True)

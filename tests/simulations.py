@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import structs
 from support import closed, recorded, reference, steady, study
 
-from bench_core.analysis import gate, history, settling, statistics
+from bench_core.analysis import convergence, gate, history, statistics
 from bench_core.analysis.comparisons import METRICS, Judge
 from bench_core.analysis.units import Units
 from bench_core.study.recipe import Settle
@@ -70,7 +70,7 @@ def until_settled(rng, noise, ratio=1.0, most=20):
             for name, each in zip("ab", logs, strict=True)
         ]
         found = compare(*sides)
-        stopped |= {side.id: side for side in sides if side.id in settling.reasons_to_stop(sides, [found])}
+        stopped |= {side.id: side for side in sides if side.id in convergence.reasons_to_stop(sides, [found])}
         if len(stopped) == 2:
             break
     return found, sum(side.starts for side in sides)

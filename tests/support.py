@@ -19,12 +19,15 @@ from bench_core.report.page import every_section
 from bench_core.runner import lifecycle, pinning
 from bench_core.runner.measuring import measure_part
 from bench_core.runner.plan import draft
-from bench_core.study import loader, notebook_file, yaml_file
+from bench_core.study import definition, loader, notebook_file, yaml_file
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 # The tests share two cores with their servers, so no verdict may depend on how quick those are.
 RELAXED = {"client_lag": "60s", "client_cpu": 1, "load_reached": 0, "load_invalid": 0, "wide_interval": 1e99}
+SCENARIOS = [
+    path.stem for path in sorted(ROOT.glob("notebooks/*.ipynb")) if notebook_file.read(path).tagged("scenario")
+]
 _numbers = itertools.count()
 
 
@@ -115,6 +118,7 @@ def recorded(data, rows_of, samples=(), out=None, stopped_in=None, counted=None,
                 "repeat": 0,
                 "worker": 0,
                 "phase": "measured",
+                "load": next(iter(point.recipe.loads)),
             }
             rows = [Request(**{"request": next(ids)} | same | fields) for fields in rows_of(point)]
             started = Start(
@@ -151,7 +155,9 @@ def measured(runs):
 
 
 def said(runs, section):
-    return " ".join(every_section(runs, names=[section]).sentences)
+    output = every_section(runs, names=[section])
+    assert output.problems == []
+    return " ".join(output.sentences)
 
 
 def table_of(runs, section, name):
@@ -165,11 +171,9 @@ def invoke(*arguments, **options):
 
 
 def start(*arguments, program=("-m", "bench_core"), **options):
-    """A command in a process of its own. Everything that it starts carries a mark, for `left_behind`."""
+    """A command in a process of its own."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
-    return subprocess.Popen(
-        [sys.executable, *program, *map(str, arguments)], env=os.environ | {"TEST_MARK": os.getcwd()}, **options
-    )
+    return subprocess.Popen([sys.executable, *program, *map(str, arguments)], **options)
 
 
 def command(*arguments, **options):
@@ -180,10 +184,9 @@ def command(*arguments, **options):
 
 
 def left_behind():
-    found = psutil.process_iter(["environ", "status"])
-    return [
-        p for p in found if (p.info["environ"] or {}).get("TEST_MARK") == os.getcwd() and p.info["status"] != "zombie"
-    ]
+    """The other processes that work in this test's folder."""
+    found = (p for p in psutil.process_iter(["cwd", "status"]) if p.pid != os.getpid() and p.info["status"] != "zombie")
+    return [p for p in found if Path(p.info["cwd"] or "/").is_relative_to(Path.cwd())]
 
 
 def wait_until(condition, seconds=90):
@@ -197,6 +200,10 @@ def everything_in(run):
     """All text in a run folder, that of the compressed rows too."""
     rows = bench_core.load_runs(run).requests.to_csv().encode()
     return rows + b"".join(path.read_bytes() for path in Path(run).rglob("*") if path.is_file())
+
+
+def scenario_class(name):
+    return definition.load(notebook_file.read(ROOT / "notebooks" / f"{name}.ipynb"))
 
 
 def notebook(name, *cells, path=None, **edits):

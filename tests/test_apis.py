@@ -12,11 +12,11 @@ from bench_core import apis, metrics
 from bench_core.apis.reply import Prompt
 from bench_core.errors import BadInput
 from bench_core.record.schema import Request
-from bench_core.worker.response import Response
+from bench_core.worker.operations.completion import Completion
 
 
 def read(api, *timed, asked=None):
-    reply = Response(apis.named(api))
+    reply = Completion(apis.named(api))
     reply.begin(200, {"content-type": "text/event-stream"}, 0.001)
     for ms, event in timed:
         named = isinstance(event, dict) and "type" in event

@@ -11,7 +11,7 @@ from support import DATA, finish, invoke, only, write
 
 import bench_core
 from bench_core.errors import BadInput
-from bench_core.report.results import main_table
+from bench_core.report import results
 from bench_core.runner import lifecycle
 from bench_core.tools.importers import import_run
 
@@ -101,7 +101,7 @@ def test_an_aiperf_export_gives_aiperf_s_own_medians():
     assert [point[f"{name}_p50_s"] * 1000 for name in ("ttft", "latency", "tpot")] == pytest.approx(
         list(theirs.values())
     )
-    assert "Measured by AIPerf" in main_table(runs).caption
+    assert "Measured by AIPerf" in results.tables(runs)[0].caption
     assert invoke("verify", "run").exit_code == 0
 
 

@@ -16,11 +16,12 @@ from support import codes, drafted, measure, measured, only, recorded, reference
 from bench_core.engines.reference_apis import texts_of
 from bench_core.engines.reference_cache import PrefixCache
 from bench_core.errors import BadInput
+from bench_core.shapes import stage, users
 from bench_core.study.recipe import Search
-from bench_core.worker import exchange, loops, pacing, users
-from bench_core.worker.blocks import stages
-from bench_core.worker.endpoint import Dialect, Endpoint
-from bench_core.worker.orders import LoadOrders, Orders
+from bench_core.worker.http.endpoint import Dialect, Endpoint
+from bench_core.worker.loads import pacing, traffic
+from bench_core.worker.loads.blocks import stages
+from bench_core.worker.loads.config import Config, LoadConfig
 from bench_core.workload import synthetic
 from bench_core.workload.prompts import Workload
 
@@ -104,22 +105,22 @@ class Server:
 def converse(monkeypatch):
     def run(server, nonce=1 << 52, **keys):
         plan, loop = drafted(study("localhost:1", scenario(**keys))), SimulatedLoop()
-        for module in (users, loops, exchange):
+        for module in (users, stage, traffic):
             monkeypatch.setattr(module, "perf_counter", loop.time)
         recipe, materials = plan.points[0].recipe, plan.materials("conversations")
         sizing, material = synthetic.PromptSizing(synthetic.WORDS), materials.of(recipe, recipe.main)
         workload = Workload(seed=1, nonce=nonce, load=recipe.main, sizing=sizing, material=material, prefixed=False)
         dialect = Dialect(api="chat", model="m", stream=True, length_field="max_tokens")
         rest = dict.fromkeys(["attempt", "block", "lead_s", "failure_pause_s", "store_text"], 0)
-        loads = {"main": LoadOrders(workload=workload, dialect=dialect, ramp_s=server.reply_s)}
-        orders = Orders(
+        loads = {"main": LoadConfig(workload=workload, dialect=dialect, reply_s=server.reply_s)}
+        config = Config(
             point=plan.points[0].id, target="t", loads=loads, endpoint=Endpoint(url=""), client="", timeout_s=9, **rest
         )
 
         async def drive():
             server.halted, server.places = asyncio.Event(), asyncio.Semaphore(server.slots)
-            load = users.UsersLoop(orders, "main", server, server, count())
-            await load.prepare(next(stages(recipe, 0, materials, 1, None))["main"])
+            load = recipe.main.loop(traffic.Traffic(config, "main", server, server, count()))
+            await load.prepare(next(stages(recipe, 0, materials, None))["main"])
             await load.run(0)
 
         loop.run_until_complete(drive())

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 from hatchling.build import build_wheel
-from support import RELAXED, ROOT, command, invoke, measure, write
+from support import RELAXED, ROOT, SCENARIOS, command, invoke, measure, scenario_class, write
 
 import bench_core
 from bench_core.analysis.checks import CHECKS
-from bench_core.runner import conduct
-from bench_core.study import loader, model, scenarios, targets
+from bench_core.runner import orchestration
+from bench_core.study import loader, model, parameters, targets
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -39,7 +39,7 @@ def test_documented_commands_run(serve, monkeypatch):
         results.append(measure(plan))
         return 0
 
-    monkeypatch.setattr(conduct, "start", start)
+    monkeypatch.setattr(orchestration, "start", start)
     for block in blocks("sh"):
         with monkeypatch.context() as inside:
             for words in map(shlex.split, block.splitlines()):
@@ -68,8 +68,8 @@ def test_documented_studies_are_valid():
 def test_every_key_finding_and_link_is_there():
     manual = "".join(page.read_text() for page in PAGES)
     models = [
-        *scenarios.SCENARIOS.values(),
-        scenarios.Limits,
+        *map(scenario_class, SCENARIOS),
+        parameters.Limits,
         targets.Target,
         targets.LlamaSettings,
         targets.Reference,
@@ -78,7 +78,7 @@ def test_every_key_finding_and_link_is_there():
         model.Thresholds,
     ]
     keys = {name for kind in models for name in kind.model_fields} - {"source", "parameters"}
-    assert [name for name in {*keys, *CHECKS} if f"`{name}" not in manual] == []
+    assert [name for name in {*keys, *CHECKS} if not re.search(rf"`{name}(`|: )", manual)] == []
     assert [name for name in bench_core.__all__ if not re.search(rf"`(bc\.)?{name}\b", manual)] == []
     links = [page.parent / link for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
     assert [link for link in links if not link.exists()] == []

@@ -27,7 +27,7 @@ from bench_core.engines.server import cause_of_death
 from bench_core.errors import BadInput
 from bench_core.study.loader import load_study
 from bench_core.study.targets import LlamaSettings, Tokenizer
-from bench_core.worker.exchange import token_counter
+from bench_core.worker.operations.tokens import token_counter
 from bench_core.workload import synthetic
 
 COMMON = "--parallel --ctx-size --n-gpu-layers --threads-http --jinja --metrics --no-context-shift "

@@ -12,9 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import closed, codes, drafted, measure, measured, only, recorded, reference, row, study, write
 
-from bench_core.study.recipe import Closed, Search
-from bench_core.worker import loops, pacing
-from bench_core.worker.pacing import Stage
+from bench_core.shapes import Closed, Open
+from bench_core.shapes import open as open_loop
+from bench_core.shapes.stage import Stage
+from bench_core.study.recipe import Search
+from bench_core.worker.loads import pacing
 from bench_core.workload.prompts import WARMUP_FROM, Material, Script, Workload
 from bench_core.workload.synthetic import WORDS, PromptSizing
 
@@ -63,20 +65,20 @@ def test_overhead_does_not_slow_the_schedule(monkeypatch):
     async def until(moment):
         clock.now = max(clock.now, moment)
 
-    def create_task(due):
+    def arrive(index, due, places):
         sent.append((due, clock.now))
         clock.now += 0.005
+        return asyncio.sleep(0)
 
-    monkeypatch.setattr(loops, "until", until)
-    times = pacing.arrival_times("constant", 20, 60, "")
-    me = SimpleNamespace(
-        _stage=Stage(repeat=0),
-        _indexes=iter(range(10_000)),
-        _orders=SimpleNamespace(lead_s=0),
-        _arrive=lambda index, due, places: due,
-        _sink=SimpleNamespace(halted=asyncio.Event()),
-    )
-    asyncio.run(loops.Loop._schedule(me, SimpleNamespace(create_task=create_task), 0, times))
+    async def drive():
+        loop = load.loop(SimpleNamespace(lead_s=0, seed=1, traced_s=[], halted=asyncio.Event()))
+        loop._arrive = arrive
+        await loop.prepare(next(load.stages(0, 0, None)))
+        await loop.run(0)
+
+    monkeypatch.setattr(open_loop, "until", until)
+    load = Open(20, "constant", duration_s=60)
+    asyncio.run(drive())
     assert len(sent) == 1200
     assert sent[-1][1] == 59.95
     assert all(due == at for due, at in sent)
@@ -223,9 +225,7 @@ def test_the_search_brackets_any_capacity(truth):
 
 @given(st.integers(1, 40), st.integers(0, 99), st.integers(1, 8))
 def test_workers_shares_are_the_whole(streams, count, workers):
-    shares = [
-        pacing.share(Stage(repeat=0, streams=streams, measured=(5, 5 + count, 1)), n, workers) for n in range(workers)
-    ]
+    shares = Closed(streams, count).share(Stage(repeat=0, streams=streams, measured=(5, 5 + count, 1)), workers)
     assert [index for stage in shares if stage.streams for index in range(*stage.measured)] == list(range(5, 5 + count))
     assert sum(stage.streams for stage in shares) == streams
 

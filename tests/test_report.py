@@ -13,8 +13,8 @@ from support import RELAXED, ROOT, closed, measure, recorded, reference, row, sa
 
 import bench_core
 from bench_core.errors import BadInput
+from bench_core.report import results
 from bench_core.report.page import every_section
-from bench_core.report.results import main_table
 from bench_core.report.table import build
 from bench_core.runner.plan import draft
 from bench_core.study import notebook_file
@@ -176,7 +176,7 @@ def test_shipped_studies_run_scaled_down(name):
 def test_a_pasted_table_names_its_one_model_and_says_what_a_caveat_means():
     data = study(reference() | {"facts": {"model": "Qwen3-8B"}}, closed(repeats=2))
     runs = recorded(data, lambda point: [item | {"token_source": "chunks"} for item in steady(point, 1)])
-    caption = main_table(runs).caption
+    caption = results.tables(runs)[0].caption
     assert "Model: Qwen3-8B." in caption
     assert "token counts are estimates (estimated_tokens)" in caption
 

@@ -11,14 +11,14 @@ from scripted import delta, sse, usage
 
 from bench_core import metrics
 from bench_core.record.schema import Request
-from bench_core.worker.framing import MAX_EVENT_BYTES, Framer
-from bench_core.worker.response import Response
+from bench_core.worker.http.framing import MAX_EVENT_BYTES, Framer
+from bench_core.worker.operations.completion import Completion
 
 FINISH = delta(finish="stop")
 
 
 def read(*timed, status=200, headers=None, count=None, end=1000):
-    reply = Response()
+    reply = Completion()
     reply.begin(status, headers or {"content-type": "text/event-stream"}, 0.001)
     for ms, event in timed:
         reply.feed(event if isinstance(event, bytes) else sse(event), ms / 1000)

@@ -38,20 +38,21 @@ import bench_core
 from bench_core.record import folder, journal, store
 from bench_core.record.schema import Block
 from bench_core.report.page import every_section
-from bench_core.runner import conduct
+from bench_core.runner import orchestration
 from bench_core.runner.plan import draft
 from bench_core.study.loader import load_study
 
 
 def bare_run(run):
     """The real worker and record, without the notebooks."""
-    os.environ["TEST_MARK"] = os.getcwd()
     measure(draft(load_study("study.yaml")), run)
 
 
 def resume_without_notebooks(monkeypatch):
-    monkeypatch.setattr(conduct, "_conduct", lambda run, manifest, plan, parts: measure_parts(run, manifest, parts))
-    return conduct.resume(Path("run"))
+    monkeypatch.setattr(
+        orchestration, "_orchestrate", lambda run, manifest, plan, parts: measure_parts(run, manifest, parts)
+    )
+    return orchestration.resume(Path("run"))
 
 
 def status(run="run"):
@@ -65,7 +66,7 @@ def held_at(serve, number):
 
 def kill(pattern, in_folder=""):
     found = psutil.Process().children(recursive=True)
-    next(p for p in found if pattern(p.cmdline()) and p.cwd().endswith(in_folder)).kill()
+    next(p for p in found if pattern([p.name(), *p.cmdline()]) and p.cwd().endswith(in_folder)).kill()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
@@ -113,6 +114,7 @@ def test_users_are_killed_resumed_and_verified(serve, monkeypatch):
     assert invoke("verify", "run").exit_code == 0
 
 
+@pytest.mark.unforked
 def test_a_closed_terminal_or_a_lost_idle_kernel_does_not_stop_the_run(serve):
     def script(call):
         if call.number == 2:
@@ -133,7 +135,7 @@ def test_a_killed_worker_leaves_statuses_a_report_and_no_engine():
     process = start("run", write(study(reference(fault="silent", fault_every=3))), "--out", "run")
     sent = Path("run/f-concurrency/sent-0001.jsonl")
     wait_until(lambda: sent.exists() and sent.read_text().count('"measured"') == 3)
-    kill(lambda words: words[-1:] == ["bench_core.worker"])
+    kill(lambda words: words[0] == "worker")
     process.communicate()
     runs = bench_core.load_runs("run")
     assert process.returncode == 1
@@ -149,7 +151,7 @@ def test_a_crashed_engine_is_named():
 
     def tick():
         if not done and log.exists() and log.read_text().count('"tokens": 8') > 3:
-            done.append(kill(lambda words: "bench_core.engines.reference" in words))
+            done.append(kill(lambda words: "reference" in words))
 
     runs = measure(study(reference(), closed(requests=100_000)), "run", tick)
     assert status() == "failed"
@@ -163,7 +165,7 @@ def test_a_file_that_cannot_grow_ends_the_run_honestly():
 
     def tick():
         for child in psutil.Process().children():
-            if not limited and child.cmdline()[-1:] == ["bench_core.worker"]:
+            if not limited and child.name() == "worker":
                 limited.append(resource.prlimit(child.pid, resource.RLIMIT_FSIZE, (30_000, 30_000)))
 
     runs = measure(study(reference(), closed(requests=100_000)), "run", tick)
@@ -177,7 +179,7 @@ def test_twenty_kills_at_random_moments_lose_nothing(serve):
     """Each of two streams sends only after its last row was handed to the record, so at most two can be unfinished."""
     rng, forks = random.Random(20), multiprocessing.get_context("forkserver")
     forks.set_forkserver_preload(
-        ["pandas", "pytest", "bench_core.runner.measuring", "bench_core.runner.conduct", "bench_core.report.page"]
+        ["pandas", "pytest", "bench_core.runner.measuring", "bench_core.runner.orchestration", "bench_core.report.page"]
     )
     for attempt in range(20):
         server, run = serve(lambda call: (time.sleep(0.003), call.reply())), Path(f"run{attempt}")
@@ -229,7 +231,6 @@ def test_a_changed_plan_is_refused(serve, change):
 
 
 def test_a_command_is_stopped_with_all_its_children(monkeypatch):
-    monkeypatch.setenv("TEST_MARK", os.getcwd())
     daemon = (
         "import subprocess, sys; subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(200)'], "
         "start_new_session=True)"
@@ -297,7 +298,7 @@ def test_what_an_outage_beyond_the_bound_cost_is_resumed(serve, monkeypatch):
     assert [point["requests_ok"] for point in resume_without_notebooks(monkeypatch).entries] == [4] * 4
 
 
-@pytest.mark.parametrize("victim", ["bench_core.engines.reference", "bench_core.engines.guard"])
+@pytest.mark.parametrize("victim", ["reference", "guard"])
 def test_a_server_or_its_guard_that_dies_between_requests_costs_one_point(victim, monkeypatch):
     log, done = Path("run/f-capacity/ref.log"), []
 

@@ -9,7 +9,7 @@ from support import closed, measure, only, recorded, reference, row, study
 from bench_core import metrics
 from bench_core.analysis.resources import thermal_verdict
 from bench_core.study.model import Thresholds
-from bench_core.worker import sensors
+from bench_core.worker.telemetry import sensors
 
 
 class Driver:

@@ -13,15 +13,15 @@ import trustme
 from scripted import delta, sse, usage
 from support import RELAXED, closed, codes, measure, measured, only, recorded, reference, steady, study
 
-from bench_core.worker import wire
-from bench_core.worker.response import Response
+from bench_core.worker.http import wire
+from bench_core.worker.operations.completion import Completion
 
 STRICT = RELAXED | {"client_lag": "5ms"}
 
 
 @contextmanager
 def worker_paused():
-    (worker,) = [child for child in psutil.Process().children() if child.cmdline()[-1:] == ["bench_core.worker"]]
+    (worker,) = [child for child in psutil.Process().children() if child.name() == "worker"]
     time.sleep(0.1)  # for its send to have returned
     worker.suspend()
     try:
@@ -94,7 +94,7 @@ def test_only_the_figures_that_the_bounds_may_ruin_are_withheld(errors_of, sever
 
 
 def test_only_the_last_event_of_a_read_has_a_time_of_its_own():
-    reply = Response()
+    reply = Completion()
     reply.begin(200, {}, 0)
     for data, window_s in ((sse(delta(role="assistant")) + sse(delta("a")), 0.3), (sse(delta("b")) * 2, 0.02)):
         before = len(reply.times)

@@ -11,9 +11,8 @@ from support import ROOT, closed, invoke, recorded, reference, row, study
 
 import bench_core
 from bench_core.record import folder, store
-from bench_core.report import writers
+from bench_core.report import results, writers
 from bench_core.report.document import POINTS, for_page
-from bench_core.report.results import main_table
 from bench_core.tools import verify
 
 PART = Path("run/f-concurrency")
@@ -68,7 +67,7 @@ def with_tables():
     edit("manifest.json", lambda manifest: manifest.update(files={}))
     runs = bench_core.load_runs("run")
     bench_core.Page(runs, "run").show("results")
-    Path("run/index.html").write_text(for_page(writers.html(main_table(runs)), POINTS))
+    Path("run/index.html").write_text(for_page(writers.html(results.tables(runs)[0]), POINTS))
     edit("manifest.json", lambda manifest: manifest.update(files=folder.hash_files(Path("run"))))
     assert verify.verify(Path("run")) == ([], [])
 

@@ -41,7 +41,7 @@ def test_one_barrier_one_schedule_and_one_record_then_a_lost_worker(serve, sprea
                 next(
                     p
                     for p in psutil.Process(os.getpid()).children(True)
-                    if p.cmdline()[-1:] == ["bench_core.worker.helper"]
+                    if p.name() == "helper" or p.cmdline()[-1:] == ["bench_core.worker.cluster.helper"]
                 ).kill()
         call.reply()
 

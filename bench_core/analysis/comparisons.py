@@ -18,6 +18,7 @@ from bench_core.analysis.units import Side, Units, are_interleaved
 from bench_core.errors import BadInput, suggest
 
 METRICS = tuple(COMPARED.values())
+_COMPARABLE = [name for name, what in QUANTITIES.items() if what.better and what.unit != "share"]
 NEVER_POOLED = ("method version", "timing level")
 _ADVICE = {
     "repeat": "measure both in one family and scenario, with `repeats`",
@@ -54,7 +55,7 @@ class Comparison(Struct, kw_only=True):
 
 def named(metrics: str | Sequence[str], also: Sequence[str] = ()) -> list[str]:
     """The columns that these names stand for."""
-    known = COMPARED | {"tpot": "tpot_p50_s", "decode_tok_s": "tpot_p50_s"} | {n: n for n in (*METRICS, *also)}
+    known = COMPARED | {name: name for name in (*_COMPARABLE, *also)}
     metrics = [metrics] if isinstance(metrics, str) else metrics
     for metric in set(metrics) - known.keys():
         raise BadInput(f"'{metric}' cannot be compared; {suggest(metric, known)}")
@@ -76,6 +77,7 @@ def alike(point: Summary, but: Sequence[str]) -> str:
         "target": point.target,
         "run": point.edition,
         "load": point.load,
+        "name": point.name,
     }
     key |= point.axes
     facts = [name for name in but if name not in key and (name in point.facts or name in USUAL_FACTS)]
@@ -93,6 +95,8 @@ def rivals(point: Summary) -> Hashable:
 
 
 def level(point: Summary, name: str) -> Any:
+    if name == "target":
+        return point.label
     if name in point.axes:
         return point.axes[name]
     return getattr(point, name) if name in Summary.__struct_fields__ else point.facts.get(name)
@@ -131,7 +135,7 @@ def _unit(a: Summary, b: Summary) -> str:
 def _repeats_needed(sides: tuple[Side, Side], ratio: float, margin: float, alpha: float) -> int | None:
     """The repeats a side at which this ratio and this noise would give a verdict, a tie included. None if never."""
     size = abs(math.log(ratio))
-    room, fixed = math.exp(max(size, math.log1p(margin) - size)), [side.allowed for side in sides]
+    room, fixed = math.exp(max(size, math.log1p(margin) - size)), [side.between for side in sides]
 
     def is_enough(count: int) -> bool:
         sampled = (Variance(side.sampled.value * side.units / count, count - 1) for side in sides)
@@ -151,37 +155,47 @@ class Judge(Struct):
 
     def compare(self, a: Summary, b: Summary, metric: str, varied: Sequence[str] = ()) -> Comparison | None:
         """None where either side lacks the figure. `varied` names what is meant to differ."""
-        result = self._accuracy(a, b) if metric == "accuracy" else self._speed(a, b, metric)
-        if result:
+        if result := self.test(a, b, metric):
             result.confounders, result.possible_confounders = confounders(a, b, varied)
             result.interleaved = are_interleaved(a, b)
+            if result.verdict == "cannot_tell" and result.ratio and result.unit:
+                first, second = self.units.sides(a, b, metric)
+                assert first and second
+                result.repeats_needed = _repeats_needed(
+                    (first, second), result.ratio, self.margin, min(a.alpha, b.alpha)
+                )
+                result.advice = _ADVICE[result.unit] if result.variation_added else None
         return result
 
+    def test(self, a: Summary, b: Summary, metric: str) -> Comparison | None:
+        """The outcome alone, which is quick enough for every pair of many targets."""
+        return self._accuracy(a, b) if metric == "accuracy" else self._speed(a, b, metric)
+
     def _speed(self, a: Summary, b: Summary, metric: str) -> Comparison | None:
-        if not getattr(a, metric) or not getattr(b, metric):
+        ours, theirs = a.value(metric) or 0, b.value(metric) or 0
+        if min(ours, theirs) <= 0:
             return None
-        ratio = getattr(a, metric) / getattr(b, metric)
+        ratio = ours / theirs
         result = Comparison(a=a.id, b=b.id, metric=metric, ratio=ratio)
         first, second = self.units.sides(a, b, metric)
         if apart := [name for name in NEVER_POOLED if a.setup[name] != b.setup[name]]:
             result.reason = f"different {apart[0]}"
         elif "invalid" in (a.verdict, b.verdict):
             result.reason = "a side is invalid"
+        elif min(len(side.values(metric)) for side in (a, b)) > 1 and not (first and second):
+            result.reason = "a repeat's value is not above zero"
         elif not (first and second):
             result.reason, result.repeats_needed = "one repeat gives no interval", 3
         else:
             sides, alpha = (first, second), min(a.alpha, b.alpha)
-            variance = Variance.total([first.sampled, first.allowed, second.sampled, second.allowed])
+            variance = Variance.total([first.sampled, first.between, second.sampled, second.between])
             result.low, result.high = low, high = ratio / variance.factor(alpha), ratio * variance.factor(alpha)
             result.p_value = min(variance.p_value(ratio) * ALPHA / alpha, 1.0)
-            result.verdict = statistics.verdict(low, high, self.margin, QUANTITIES[metric].better == "higher")
+            result.verdict = statistics.verdict(low, high, self.margin, a.is_higher_better(metric))
             result.beyond_margin = result.verdict in ("better", "worse") and max(ratio, 1 / ratio) > 1 + self.margin
-            allowed = [side.allowed.value for side in sides if side.allowed]
+            allowed = [side.between.value for side in sides if side.between]
             result.variation_added = math.sqrt(max(allowed)) if allowed else None
             result.unit = _unit(a, b)
-            if result.verdict == "cannot_tell":
-                result.repeats_needed = _repeats_needed(sides, ratio, self.margin, alpha)
-                result.advice = _ADVICE[result.unit] if allowed else None
         return result
 
     def _accuracy(self, a: Summary, b: Summary) -> Comparison | None:
@@ -220,8 +234,6 @@ class Judge(Struct):
 
 
 def _best_first(points: Iterable[Summary], metric: str) -> list[Summary]:
-    return sorted(
-        (point for point in points if point.is_usable and getattr(point, metric)),
-        key=lambda point: getattr(point, metric),
-        reverse=QUANTITIES[metric].better == "higher",
-    )
+    known = [(point.value(metric) or 0, point) for point in points if point.is_usable and point.value(metric)]
+    known.sort(key=lambda pair: -pair[0] if pair[1].is_higher_better(metric) else pair[0])
+    return [point for _, point in known]

@@ -22,12 +22,16 @@ _FOLLOWS = {
 
 
 def _is_on_cpu(point: Summary) -> bool:
-    return point.facts.get("engine") in ("llama-server", "llama-cpp-python") and not point.facts.get("gpu")
+    return (
+        point.launched
+        and point.facts.get("engine") in ("llama-server", "llama-cpp-python")
+        and not point.facts.get("gpu")
+    )
 
 
 def _room(point: Summary) -> int | None:
     """The replies that the server took at once, if that was fewer than were asked for."""
-    if point.load == "open":
+    if point.offered_rps:
         return point.setup["slots"]
     return point.setup["slots"] or point.streaming_peak if point.is_short_of_slots else None
 

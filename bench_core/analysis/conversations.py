@@ -36,12 +36,12 @@ def figures(item: Evidence, known: Figures) -> Figures:
             "turns_unsent": int((failed.turns - failed.turn).sum()),
             "replies_substituted": int(rows.substituted.fillna(False).sum()),
         }
-        | _cache(ok)
+        | cache(ok)
         | _limits(item)
     )
 
 
-def _cache(ok: pd.DataFrame) -> Figures:
+def cache(ok: pd.DataFrame) -> Figures:
     rows = ok[["conversation", "turn", "input_tokens", "cached_tokens", "ideal_cached_tokens"]].astype(float)
     rows = rows.dropna(subset=["input_tokens", "ideal_cached_tokens"])
     found = {"ideal_cache_hit_rate": ratio(rows.ideal_cached_tokens.sum(), rows.input_tokens.sum())}

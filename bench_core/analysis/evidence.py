@@ -1,5 +1,6 @@
 """Reads one family × scenario of a run, and sorts what it holds by point."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bench_core import metrics
+from bench_core.analysis import per_repeat
 from bench_core.analysis.statistics import ALPHA
 from bench_core.record import journal, store, upgrade
 from bench_core.record.folder import Manifest
@@ -63,6 +65,9 @@ class Evidence:
     stopped: str | None  # why measuring stopped short
     start_of_block: dict[int, int]
     enough: Stopped | None  # for a point that is measured until settled
+    per_repeat: dict[str, per_repeat.Values]
+    further: list["Evidence"] = field(default_factory=list)  # on each further load of its recipe
+    is_further: bool = False
     chunk_gaps: "pd.Series[int] | None" = None  # how often each gap, in microseconds, was seen
     longest_gaps: "list[pd.Series[float]]" = field(default_factory=list)  # in seconds, by request
     stalled: int = 0  # replies with a stall
@@ -84,6 +89,16 @@ class Evidence:
     @property
     def was_measured(self) -> bool:
         return not self.measured.empty or any(block.status in ("worker_lost", "engine_lost") for block in self.blocks)
+
+    @property
+    def has_rate(self) -> bool:
+        """Whether requests were due at times that no reply could move."""
+        return self.point.traits.IS_SCHEDULED and not self.point.traits.HAS_TURNS
+
+    @property
+    def is_refilled(self) -> bool:
+        """Whether each reply was followed at once by another request."""
+        return self.point.traits.BASIS == "steady" and not self.point.traits.IS_SCHEDULED
 
     @property
     def is_imported(self) -> bool:
@@ -110,12 +125,8 @@ class Evidence:
     @property
     def dropped(self) -> list[str]:
         """The sampling fields that the target refused."""
-        each = (
-            names
-            for sampling, names in self.preflight.get("dropped_by_sampling", [])
-            if sampling == self.point.sampling
-        )
-        return sorted(set(next(each, self.preflight.get("dropped", []))) & self.point.sampling.keys())
+        refused = self.preflight.get("dropped_by_sampling", [])
+        return sorted({name for sampling, names in refused if sampling == self.point.sampling for name in names})
 
     @cached_property
     def whole(self) -> pd.DataFrame:
@@ -141,15 +152,20 @@ class Evidence:
         """By block, from the first to the last measured send. Empty unless this is a closed loop long enough."""
         sends = self.whole.groupby("block").sent_s.agg(["min", "max", "size"])
         enough = (sends["size"] >= 2 * (self.point.concurrency or 1)) & (sends["max"] > sends["min"])
-        if self.point.load not in ("closed", "users") or not enough.all():
+        if self.point.traits.BASIS != "steady" or not enough.all():
             return {}
         return {block: (row["min"], row["max"]) for block, row in sends.iterrows()}
 
 
 def _where(rows: pd.DataFrame, keep: pd.Series) -> pd.DataFrame:
+    return _rows_at(rows, np.flatnonzero(keep))
+
+
+def _rows_at(rows: pd.DataFrame, at: np.ndarray) -> pd.DataFrame:
     """A run of neighbouring rows is a view, which spares a long run a copy."""
-    at = np.flatnonzero(keep)
-    return rows.iloc[at[0] : at[-1] + 1] if len(at) and at[-1] - at[0] + 1 == len(at) else rows.iloc[at]
+    if not len(at):
+        return rows.iloc[:0]
+    return rows.iloc[at[0] : at[-1] + 1] if (np.diff(at) == 1).all() else rows.iloc[at]
 
 
 def _frame(table: pa.Table) -> pd.DataFrame:
@@ -162,9 +178,9 @@ def _frame(table: pa.Table) -> pd.DataFrame:
 
 
 class Part:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.entries = journal.read_log(path)
+    def __init__(self, path: Path, planned: list[Point]) -> None:
+        self.path, self._planned = path, planned
+        self.entries = upgrade.log(journal.read_log(path), planned)
         self.blocks = journal.latest_blocks(self.entries)
         self.stops, self.starts = journal.stops(self.entries), journal.starts_of_blocks(self.entries)
         self.digests: dict[str, Any] = {"log": journal.digest(path) if self.entries else None}
@@ -181,6 +197,13 @@ class Part:
         for stop in self.stops.values():  # the budget may have cut a further repeat short
             rows.loc[(rows.point == stop.point) & (rows.block >= stop.repeats), "phase"] = "superseded"
             self.blocks.pop((stop.point, stop.repeats), None)
+        if (
+            unnamed := rows.load.isna() & (rows.point != "")
+        ).any():  # a load that ran alone may have no name in its rows
+            firsts = {point.id: next(iter(point.recipe.loads)) for point in self._with_steps()}
+            rows["load"] = (
+                rows.load.astype(object).mask(unnamed, rows.point.map(firsts).astype(object)).astype("category")
+            )
         self.requests = rows
         pa.default_memory_pool().release_unused()
 
@@ -189,45 +212,54 @@ class Part:
         self.digests[name] = {"rows": len(table), "checksum": pc.sum(table["checksum"]).as_py()}
         return table.drop_columns("checksum")
 
-    def evidence(self, planned: list[Point], manifest: Manifest, study: Study) -> list[Evidence]:
+    def evidence(self, manifest: Manifest, study: Study) -> list[Evidence]:
         positions = self.requests.groupby("point", observed=True).indices
         ends = [entry.reason for entry in self.entries if isinstance(entry, End)]
         numbers, sent = self.requests.drop(columns=_NOT_ANALYSED), self.requests.sent_s.to_numpy()
-        current = (self.requests.phase != "superseded").to_numpy()
+        current, labels = (self.requests.phase != "superseded").to_numpy(), self.requests.load.array
+        points, blocks_of = list(self._with_steps()), defaultdict(list)
+        values = per_repeat.percentiles(self.requests, [point.id for point in points if point.recipe.over_time])
+        samples = dict(list(self.samples.groupby("target", observed=True)))
+        for (name, _), block in self.blocks.items():
+            blocks_of[name].append(block)
+        starts = [entry for entry in reversed(self.entries) if isinstance(entry, Start)]
         found = []
-        for point in self._with_steps(planned):
-            at = positions.get(point.id, np.array([], int))
+        for point in points:
+            at, blocks = positions.get(point.id, np.array([], int)), blocks_of[point.id]
             kept = at[current[at]]
-            rows = numbers.iloc[kept[np.argsort(sent[kept], kind="stable")]]
-            is_main = rows.load.isna() | (rows.load == next(iter(point.recipe.loads)))
-            blocks = [block for (name, _), block in self.blocks.items() if name == point.id]
-            starts = [entry for entry in self.entries if isinstance(entry, Start) and entry.target == point.target]
-            found.append(
+            kept = kept[np.argsort(sent[kept], kind="stable")]
+            main, *further = (
                 Evidence(
-                    point,
+                    point.led_by(label),
                     manifest,
                     study,
                     study.target(point.family, point.target),
-                    next((s for s in reversed(starts) if not (blocks and s.skipped)), None),
+                    next((s for s in starts if s.target == point.target and not (blocks and s.skipped)), None),
                     blocks,
-                    _where(rows, is_main),
-                    rows[~is_main],
-                    self.samples[self.samples.target == point.target],
+                    _rows_at(numbers, kept[labels[kept] == label]),
+                    _rows_at(numbers, kept[labels[kept] != label]),
+                    samples.get(point.target, self.samples.iloc[:0]),
                     len(at) - len(kept),
                     ends[-1] if ends else manifest.reason,
                     {block.block: self.starts[point.id, block.block] for block in blocks},
                     self.stops.get(point.id),
+                    values.get((point.id, label), {}),
+                    is_further=number > 0,
                 )
+                for number, label in enumerate(point.recipe.loads)
             )
-        self._read_chunks(found)
+            main.further = further
+            found.append(main)
+        self._read_chunks([item for main in found for item in (main, *main.further)])
         pa.default_memory_pool().release_unused()
         return found
 
-    def _with_steps(self, planned: list[Point]) -> Iterator[Point]:
-        """The plan's points, each search replaced by the loads that it tried."""
-        logged = list({block.point.id: block.point for block in self.blocks.values()}.values())
-        for point in planned:
-            yield from (point.recipe.search and upgrade.steps(point, logged)) or [point]
+    def _with_steps(self) -> Iterator[Point]:
+        """The plan's points, each search replaced by the loads that it tried, lightest first."""
+        logged = {block.point.id: block.point for block in self.blocks.values()}.values()
+        for point in self._planned:
+            steps = (step for step in logged if step.step_of == point.id) if point.recipe.search else ()
+            yield from sorted(steps, key=lambda step: step.rate_rps or step.users or 0) or [point]
 
     def _read_chunks(self, points: list[Evidence]) -> None:
         """One pass over the chunks, in batches, for what each point needs of them."""

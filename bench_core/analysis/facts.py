@@ -10,7 +10,6 @@ import msgspec
 
 from bench_core.analysis.evidence import Evidence
 from bench_core.study import keys
-from bench_core.study.recipe import Rounds
 from bench_core.study.targets import LLAMA_ENGINES
 
 USUAL_FACTS = (
@@ -46,7 +45,7 @@ def stated_and_seen(item: Evidence) -> dict[str, Any]:
     is_llama = target.engine in LLAMA_ENGINES
     seen = {
         "model": Path(str(target.model)).name if target.model_file else target.model or item.preflight.get("model"),
-        "engine": None if target.engine == "command" else target.engine,
+        "engine": item.preflight.get("engine") if target.engine in ("command", None) else target.engine,
         "precision": target.quantization,
         "gpu": " + ".join(dict.fromkeys(names)) or None,
         "gpus": len(names) or None,
@@ -66,7 +65,7 @@ def _inputs(item: Evidence, *kinds: str) -> list[str]:
 
 def sent(item: Evidence) -> str:
     """How often, when and by how many workers a recipe was carried out is no part of this."""
-    recipe = item.recipe.with_main(rounds=1) if isinstance(item.recipe.main, Rounds) else item.recipe
+    recipe = item.recipe.with_main(**msgspec.structs.asdict(item.recipe.main.as_sent()))
     kept = {name: value for name, value in msgspec.to_builtins(recipe).items() if name not in _HOW_CARRIED_OUT}
     text = json.dumps([kept, item.point.sampling, _inputs(item, "prompts", "trace")], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

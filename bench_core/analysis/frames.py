@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bench_core.analysis.comparisons import grouped
 from bench_core.analysis.evidence import Part
 from bench_core.analysis.facts import USUAL_FACTS
 from bench_core.analysis.loading import Run
@@ -16,6 +17,7 @@ from bench_core.errors import BadInput
 from bench_core.record import store
 
 MAX_CHUNKS = 50_000_000
+_COST_ENDS = [f"cost_per_{what}_{end}" for what in ("mtok", "request") for end in ("low", "high")]
 _NESTED = (
     "facts",
     "setup",
@@ -27,6 +29,10 @@ _NESTED = (
     "with_failures",
     "counters",
     "error_shifts",
+    "metrics",
+    "classes",
+    "start_of_repeat",
+    "upper_ends",
 )
 
 
@@ -35,11 +41,42 @@ def points(summaries: list[Summary]) -> pd.DataFrame:
     rows = []
     for point in summaries:
         own = {name: getattr(point, name) for name in columns} | {"findings": msgspec.to_builtins(point.findings)}
+        for name, found in point.metrics.items():
+            own |= {name: point.value(name), f"{name}_low": found.low, f"{name}_high": found.high}
         further = dict.fromkeys(USUAL_FACTS) | {"hardware": point.hardware} | point.facts | point.axes
         # A fact may have the name of a figure that this point lacks.
         rows.append(own | {name: value for name, value in further.items() if own.get(name) is None})
-    frame = pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*columns, *USUAL_FACTS, "hardware"])
-    return frame.astype({name: float for name in frame if rows and frame[name].isna().all()}).copy()  # in few blocks
+    if not rows:
+        return pd.DataFrame(columns=[*columns, *USUAL_FACTS, "hardware"])
+    names = dict.fromkeys([*(name for row in rows for name in row), *_COST_ENDS])
+    values = {name: [row.get(name) for row in rows] for name in names}
+    return pd.DataFrame(
+        {name: np.full(len(rows), np.nan) if each.count(None) == len(rows) else each for name, each in values.items()}
+    )
+
+
+def failures(summaries: list[Summary]) -> pd.DataFrame:
+    rows = []
+    for points in grouped(summaries, lambda point: point.label):
+        counted = [load for point in points if not point.is_overloaded for load in point.loads]
+        failed = sum(load.requests_failed for load in counted)
+        sent = failed + sum(load.requests_ok for load in counted)
+        limited = sum(load.requests_rate_limited for load in counted)
+        rows.append((points[0].label, sent, failed, limited, failed / sent if sent else np.nan))
+    return pd.DataFrame(rows, columns=["label", "sent", "requests_failed", "requests_rate_limited", "failed_share"])
+
+
+def metrics(summaries: list[Summary]) -> pd.DataFrame:
+    rows = [
+        (point.id, load.name, load.start_of_repeat.get(repeat), repeat, metric, value)
+        for point in summaries
+        for load in point.loads
+        for metric, found in load.metrics.items()
+        for repeat, value in found.repeats.items()
+    ]
+    return pd.DataFrame(rows, columns=["point", "load", "start", "repeat", "metric", "value"]).astype(
+        {"start": "Int64"}
+    )
 
 
 def _parts(sources: list[Run], summaries: list[Summary]) -> Iterator[tuple[Run, str, Part, list[Summary]]]:
@@ -75,19 +112,24 @@ def telemetry(sources: list[Run], summaries: list[Summary]) -> pd.DataFrame:
 def chunks(sources: list[Run], summaries: list[Summary]) -> pd.DataFrame:
     frames, room = [], MAX_CHUNKS
     for run, name, part, own in _parts(sources, summaries):
-        events = [_events(store.SCHEMAS["chunks"].empty_table())]
-        for batch in store.batches(part.path, "chunks"):
-            events.append(_events(batch))
-            room -= len(events[-1])
-            if room < 0:
-                raise BadInput(
-                    f"these runs hold more than the limit of {MAX_CHUNKS:,} events for one frame. Read "
-                    f"{name}/chunks.parquet in pieces."
-                )
-        about = part.requests[["request", "point", "target", "load", "phase", "status", "repeat", "sent_s"]]
-        rows = _labelled(about, run, name, own).merge(pd.concat(events), on="request")
-        frames.append(rows.assign(at_s=rows.sent_s + rows.time_s).drop(columns="sent_s"))
+        frames.append(_labelled(chunks_of(part, room), run, name, own))
+        room -= len(frames[-1])
     return _joined(frames)
+
+
+def chunks_of(part: Part, room: int = MAX_CHUNKS) -> pd.DataFrame:
+    events = [_events(store.SCHEMAS["chunks"].empty_table())]
+    for batch in store.batches(part.path, "chunks"):
+        events.append(_events(batch))
+        room -= len(events[-1])
+        if room < 0:
+            raise BadInput(
+                f"these runs hold more than the limit of {MAX_CHUNKS:,} events for one frame. Read "
+                f"{part.path.name}/chunks.parquet in pieces."
+            )
+    about = part.requests[["request", "point", "target", "load", "phase", "status", "repeat", "sent_s"]]
+    rows = about.merge(pd.concat(events), on="request")
+    return rows.assign(at_s=rows.sent_s + rows.time_s).drop(columns="sent_s")
 
 
 def _events(batch: pa.Table) -> pd.DataFrame:

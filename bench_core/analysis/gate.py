@@ -13,7 +13,7 @@ from bench_core.analysis import statistics
 from bench_core.analysis.comparisons import NEVER_POOLED
 from bench_core.analysis.confounders import changes
 from bench_core.analysis.statistics import Variance
-from bench_core.analysis.summary import QUANTITIES, Summary
+from bench_core.analysis.summary import Summary
 from bench_core.analysis.units import ENOUGH_UNITS, Units
 from bench_core.errors import BadInput
 
@@ -54,11 +54,11 @@ def _name(point: Summary) -> str:
 
 def _matched(runs: Sequence[Sequence[Summary]]) -> list[dict[tuple[str, ...], Summary]]:
     """By target name and recipe. Only where a run holds that twice do the family and scenario count too."""
-    counts = (Counter((_name(point), point.sent) for point in run) for run in runs)
+    counts = (Counter((_name(point), point.sent, point.name) for point in run) for run in runs)
     twice = {key for counted in counts for key, count in counted.items() if count > 1}
 
     def key(point: Summary) -> tuple[str, ...]:
-        short = (_name(point), point.sent)
+        short = (_name(point), point.sent, point.name)
         return (*short, point.family, point.scenario, point.setting) if short in twice else short
 
     return [{key(point): point for point in run} for run in runs]
@@ -94,8 +94,8 @@ def _variance(case: _Case, units: Units) -> tuple[Variance | None, float | None]
         return Variance.total([case.spread.over(1 / (1 + 1 / count)), more or None]), None
     if not new or not all(bases):
         return None, None
-    parts = [part.over(count**2) for side in bases if side for part in (side.sampled, side.allowed) if part]
-    return Variance.total([new.sampled, new.allowed, *parts]), new.allowed and math.sqrt(new.allowed.value)
+    parts = [part.over(count**2) for side in bases if side for part in (side.sampled, side.between) if part]
+    return Variance.total([new.sampled, new.between, *parts]), new.between and math.sqrt(new.between.value)
 
 
 def _why_not(new: Summary | None, bases: list[Summary]) -> str | None:
@@ -116,7 +116,7 @@ def judge(
     start_variation: float | None,
 ) -> Gate:
     """`bases` holds the points of each base run, oldest first."""
-    *earlier, latest = _matched([*bases, new])
+    *earlier, latest = _matched([[load for point in run for load in point.loads] for run in (*bases, new)])
     if not any(key in run for run in earlier for key in latest):
         has_names = {_name(point) for point in new} & {_name(point) for run in bases for point in run}
         why = (
@@ -134,15 +134,16 @@ def judge(
         for name in (name for name in NEVER_POOLED for old in olds if old.setup[name] != known.setup[name]):
             raise BadInput(f"{known.id} was measured by different methods: the {name} differs between the runs.")
         about = {"point": known.id, "target": known.target, "setting": f"{known.scenario} {known.setting}"}
+        about["setting"] += f" {known.name}" if "#" in known.id.rpartition("/")[2] else ""
         if reason := _why_not(point, olds):
             rows.append(Row(**about, reason=reason))  # type: ignore[arg-type]
             continue
         changed |= dict.fromkeys(f"{known.target}: {change}" for change in changes(olds[-1], known))
         for metric in metrics:
-            usable = [old for old in olds if old.is_usable and getattr(old, metric)]
-            if usable or getattr(known, metric) or metric in known.withheld:
-                rows.append(row := Row(**about, metric=metric, new=getattr(known, metric), base_runs=len(usable)))  # type: ignore[arg-type]
-                row.reason = None if usable and row.new else "one side lacks this figure"
+            usable = [old for old in olds if old.is_usable and (old.value(metric) or 0) > 0]
+            if usable or known.value(metric) or metric in known.withheld:
+                rows.append(row := Row(**about, metric=metric, new=known.value(metric), base_runs=len(usable)))  # type: ignore[arg-type]
+                row.reason = None if usable and (row.new or 0) > 0 else "one side lacks this figure"
                 cases += [] if row.reason else [_Case(row, metric, known, usable)]
     added = _test(cases, margin, Units([*(point for run in bases for point in run)], start_variation))
     verdicts = {row.verdict for row in rows}
@@ -153,20 +154,20 @@ def judge(
 def _test(cases: list[_Case], margin: float, units: Units) -> float | None:
     for metric in {case.metric for case in cases}:
         known = [case for case in cases if case.metric == metric and len(case.bases) >= ENOUGH_UNITS]
-        spreads = [Variance.of(np.log([getattr(base, metric) for base in case.bases])) for case in known]
+        spreads = [Variance.of(np.log([base.value(metric) or 0 for base in case.bases])) for case in known]
         for case, spread in zip(known, _steadied(spreads) if known else [], strict=True):
             case.spread = spread
     tested, added = [], []
     for case in cases:
         row, (variance, allowed) = case.row, _variance(case, units)
-        row.base = geometric_mean(getattr(base, case.metric) for base in case.bases)
-        row.ratio = ratio = getattr(case.new, case.metric) / row.base
+        row.base = geometric_mean(base.value(case.metric) or 0 for base in case.bases)
+        row.ratio = ratio = (case.new.value(case.metric) or 0) / row.base
         if variance is None:
             row.reason = "one repeat gives no interval"
             continue
         factor = variance.factor()
         row.low, row.high, row.p_value = ratio / factor, ratio * factor, variance.p_value(ratio)
-        worsening = 1 / ratio if QUANTITIES[case.metric].better == "higher" else ratio
+        worsening = 1 / ratio if case.new.is_higher_better(case.metric) else ratio
         row.verdict = PASS if worsening * factor <= 1 + margin else CANNOT_TELL
         # Only a worsening fails the gate, so the test is one-sided.
         tested.append((row, worsening, row.p_value / 2 if worsening > 1 else 1.0))

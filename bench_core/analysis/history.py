@@ -45,17 +45,19 @@ def rows(points: Iterable[Summary], metrics: Sequence[str], margin: float) -> It
     usable = (point for point in points if point.is_usable)
     groups = grouped(usable, lambda point: (point.planned_id, point.sent, *map(point.setup.get, NEVER_POOLED)))
     every = (
-        (number, metric, [point for point in group if getattr(point, metric)])
+        (number, metric, [point for point in group if (point.value(metric) or 0) > 0])
         for number, group in enumerate(groups)
         for metric in metrics
     )
     series = [entry for entry in every if len(entry[2]) > 1]
     for number, metric, runs in series:
-        values = [getattr(point, metric) for point in runs]
+        values = [point.value(metric) or 0 for point in runs]
         cuts = steps(values, margin, ALPHA / len(series))
-        noise = _noise(np.log(values), cuts)
-        levels = [np.exp(part.mean()) for part in np.split(np.log(values), cuts) for _ in part]
-        band = noise.factor() if noise.freedom > 1 else np.nan
+        # The newest run is to be judged by the band, so it is no part of it.
+        earlier = np.log(values[:-1])
+        levels = [np.exp(part.mean()) for part in np.split(earlier, cuts) for _ in part]
+        levels.append(levels[-1])
+        band = _noise(earlier, cuts).factor() if len(earlier) - len(cuts) > 2 else np.nan
         for at, (point, value, level) in enumerate(zip(runs, values, levels, strict=True)):
             change = level / levels[at - 1] if at in cuts else None
             changed_with = changes(runs[at - 1], point) if at else []

@@ -1,13 +1,17 @@
 """Whether a point is within a limit, and the heaviest load that was."""
 
+import math
+from itertools import combinations
 from typing import Any
 
 from bench_core.analysis.comparisons import alike, grouped
 from bench_core.analysis.summary import Summary
 
+_CONTRADICTS = 2  # the factor by which a lighter load's median latency may exceed a heavier one's
+
 
 def within(point: Summary, time: str, limit_s: float | None, percentile: int) -> bool | None:
-    """Whether a percentile is within a limit, with failed requests as misses. None if it is not known."""
+    """Whether a percentile is within a limit, with failed requests as misses. None if its interval leaves it open."""
     if limit_s is None:
         return True
     key = f"{time}_p{percentile}_s"
@@ -16,7 +20,10 @@ def within(point: Summary, time: str, limit_s: float | None, percentile: int) ->
     if getattr(point, key) is None or not point.is_usable:
         return None
     value = point.with_failures[key] if point.with_failures else getattr(point, key)
-    return value is not None and value <= limit_s
+    if value is None or value > limit_s:
+        return False
+    high = point.upper_ends.get(key) or getattr(point, f"{key}_high", None)
+    return True if high and max(high, high * value / getattr(point, key)) <= limit_s else None
 
 
 def _says_something(step: Summary) -> bool:
@@ -41,14 +48,26 @@ def _users(tried: list[Summary], stop: int) -> dict[str, Any]:
     }
 
 
+def _contradiction(tried: list[Summary]) -> str | None:
+    """A heavier load cannot be easier than a lighter one. If it was, the server or the machine changed meanwhile."""
+    for lighter, heavier in combinations(tried, 2):
+        if heavier.limits_met and not lighter.limits_met:
+            return "a heavier load met the SLO where a lighter one missed it"
+        if heavier.limits_met and (lighter.latency_p50_s or 0) > _CONTRADICTS * (heavier.latency_p50_s or math.inf):
+            return "replies took far longer at a lighter load than at a heavier one"
+    return None
+
+
 def capacity(points: list[Summary]) -> list[dict[str, Any]]:
     """The heaviest load that met its limits below the first that missed them."""
-    judged = [point for point in points if point.has_limits and point.load in ("open", "users")]
+    judged = [point for point in points if point.has_limits and point.scheduled]
     rows = []
     for group in grouped(judged, lambda point: (alike(point, ["rate_rps", "time_scale", "users"]), str(point.slo))):
         steps = sorted(filter(_level, group), key=_level)
         tried = [step for step in steps if _says_something(step)]
         stop = next((n for n, step in enumerate(tried) if not step.limits_met), len(tried))
+        if contradiction := _contradiction(tried):
+            tried, stop = [], 0
         best = tried[stop - 1] if stop else None
         names = ("family", "scenario", "target", "label", "input_tokens", "output_tokens")
         rows.append(
@@ -58,9 +77,12 @@ def capacity(points: list[Summary]) -> list[dict[str, Any]]:
                 "goodput_rps": best and best.goodput_rps,
                 "missed_rate_rps": tried[stop].offered_rps if stop < len(tried) else None,
                 "point": (best or group[0]).id,
+                "missed_point": tried[stop].id if stop < len(tried) else None,
+                "tried": [step.id for step in group],
+                "contradiction": contradiction,
                 "steps": len(steps),
-                "unchecked_steps": len(steps) - len(tried),
+                "unchecked_steps": sum(not _says_something(step) for step in steps),
             }
-            | (_users(tried, stop) if group[0].load == "users" else {})
+            | (_users(tried, stop) if any(step.users for step in group) else {})
         )
     return rows

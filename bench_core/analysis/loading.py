@@ -1,17 +1,18 @@
 """Opens run folders, and recomputes every number from their raw rows."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import structs
 
 from bench_core.analysis.comparisons import alike, grouped
 from bench_core.analysis.evidence import Part
+from bench_core.analysis.metric import Metric
 from bench_core.analysis.summarise import summarise
 from bench_core.analysis.summary import Summary
 from bench_core.errors import BadInput
-from bench_core.record import folder, integrity, upgrade
+from bench_core.record import folder, integrity
 from bench_core.record.schema import Point
 from bench_core.study import workspace
 from bench_core.study.model import Study
@@ -25,6 +26,8 @@ class Run:
     parts: dict[str, Part]
     points: list[Summary]
     is_whole: bool  # False where only some of its families × scenarios were read
+    metrics: dict[str, Metric] = field(default_factory=dict)  # that notebooks define
+    problems: list[str] = field(default_factory=list)  # of those that failed
 
 
 def read_run(path: Path, only_parts: list[str] | None = None, checks_seal: bool = True) -> Run:
@@ -33,12 +36,12 @@ def read_run(path: Path, only_parts: list[str] | None = None, checks_seal: bool 
     run = Run(path, manifest, folder.pinned_study(manifest, path), {}, [], only_parts is None)
     planned: dict[str, list[Point]] = {}
     for point in manifest.plan.points:
-        planned.setdefault(folder.part_name(point.family, point.scenario), []).append(upgrade.planned(point, run.study))
+        planned.setdefault(folder.part_name(point.family, point.scenario), []).append(point)
     if checks_seal:
         integrity.require_intact(path, manifest, only_parts or list(planned))
     for name in only_parts or planned:
-        part = run.parts[name] = Part(path / name)
-        run.points += map(summarise, part.evidence(planned[name], manifest, run.study))
+        part = run.parts[name] = Part(path / name, planned[name])
+        run.points += map(summarise, part.evidence(manifest, run.study))
     return run
 
 
@@ -63,6 +66,8 @@ def merged(sources: list[Run]) -> list[Summary]:
     points = []
     for point in kept:
         label = point.target if families[point.target] == 1 else f"{point.family} {point.target}"
+        if point.family == "quick" and point.target == "endpoint" and point.facts.get("model"):
+            label = str(point.facts["model"])  # the server named its model only when it was asked
         named = structs.replace(point, planned_id=point.id, label=label)
         if (point.family, point.target) in twice:
             named.label, named.edition = f"{label} ({stamps[point.run]})", point.run
@@ -71,6 +76,12 @@ def merged(sources: list[Run]) -> list[Summary]:
         points.append(named)
     for rivals in grouped(points, lambda point: alike(point, ["target", "family"])):
         _find_cohorts(rivals, {run.manifest.id: run.manifest.started_unix_s for run in sources})
+    for point in points:
+        shared = {name: getattr(point, name) for name in ("label", "edition", "cohort")}
+        point.classes = [
+            structs.replace(load, id=f"{point.id}#{load.name}", planned_id=f"{point.planned_id}#{load.name}", **shared)
+            for load in point.classes
+        ]
     return points
 
 

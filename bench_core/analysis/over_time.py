@@ -34,7 +34,7 @@ def windows(item: Evidence, figures: Figures) -> Figures:
         )
     values = {name: [w[name] for w in spans if w[name] is not None] for name in (*speed.MEDIANS, "throughput_tok_s")}
     result = {"duration_s": finish - begin, "windows": spans, "interval_over": "time windows"}
-    result |= {"rounds": figures["repeats"] if item.point.load == "rounds" else None}
+    result |= {"rounds": figures["repeats"] if item.point.traits.BASIS == "active" else None}
     result |= {"repeat_values": values}
     result |= speed.intervals_from({name: statistics.t_factor(each) for name, each in values.items()}, figures)
     usual = np.percentile(values["throughput_tok_s"], 75)
@@ -57,7 +57,7 @@ def windows(item: Evidence, figures: Figures) -> Figures:
 def steadiness(item: Evidence) -> Figures:
     """For requests that are all alike: a trend in their latency, and slow ones at the start of a block."""
     point, ok, limits = item.point, item.ok[["block", "latency_s"]], item.thresholds
-    if point.load in ("open", "users") or point.input_tokens is None or point.input_spread or point.output_spread:
+    if point.traits.IS_SCHEDULED or point.input_tokens is None or point.input_spread or point.output_spread:
         return {}
     wave = point.concurrency or 1
     figures: Figures = {}

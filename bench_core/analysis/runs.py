@@ -1,5 +1,6 @@
 """What a notebook analyses: one or more runs as frames, and the statistics on them."""
 
+import contextlib
 import copy
 import dataclasses
 import os
@@ -11,19 +12,24 @@ from typing import Any
 
 import msgspec
 import pandas as pd
+from IPython import get_ipython
 
-from bench_core.analysis import comparisons, frames, history, limits, settling
+from bench_core.analysis import comparisons, convergence, frames, gate, history, limits, own_metrics, rule
 from bench_core.analysis.checks import CHECKS
 from bench_core.analysis.comparisons import METRICS, Comparison, Judge, Pair
 from bench_core.analysis.loading import Run, latest_run, merged, read_run
+from bench_core.analysis.metric import Metric
 from bench_core.analysis.summarise import plain
 from bench_core.analysis.summary import Summary
 from bench_core.analysis.units import Units
-from bench_core.errors import BadInput, stops_the_notebook, suggest
+from bench_core.errors import BadInput, suggest
+from bench_core.record.folder import read_manifest
 from bench_core.record.schema import ANALYSIS, FORMAT, METHOD
-from bench_core.study import loader, workspace
+from bench_core.study import cell_code, loader, workspace
 from bench_core.study.model import ReportSettings, Thresholds
 from bench_core.study.yaml_file import Document
+
+Metrics = str | Metric | Sequence[str | Metric]
 
 
 class Runs:
@@ -47,15 +53,36 @@ class Runs:
         if all((run.manifest.id, name) in parts for run in self.sources for name in run.parts):
             return self
         runs = copy.copy(self)
-        for name, attribute in vars(Runs).items():
-            if isinstance(attribute, cached_property):
-                vars(runs).pop(name, None)
+        runs._forget()
         runs.summaries = [point for point in self.summaries if (point.run, point.part) in parts]
         runs.sources = []
         for run in self.sources:
             if kept := {name: part for name, part in run.parts.items() if (run.manifest.id, name) in parts}:
                 runs.sources.append(dataclasses.replace(run, parts=kept, is_whole=False))
         return runs
+
+    def _forget(self) -> None:
+        for name, attribute in vars(Runs).items():
+            if isinstance(attribute, cached_property):
+                vars(self).pop(name, None)
+
+    @property
+    def own_metrics(self) -> dict[str, Metric]:
+        return {name: metric for run in self.whole.sources for name, metric in run.metrics.items()}
+
+    def named(self, metrics: Metrics, also: Sequence[str] = ()) -> list[str]:
+        """The columns of these metrics. One that is given as a bc.Metric is worked out now, if it is new."""
+        given = [metrics] if isinstance(metrics, str | Metric) else list(metrics)
+        for metric in (each for each in given if isinstance(each, Metric)):
+            known = self.own_metrics.get(metric.name)
+            if known != metric and (known is None or self is self.whole):  # else a section has run its cell again
+                for run in self.whole.sources:
+                    own_metrics.add(run, metric, None, f"the metric '{metric.name}'")
+                self._forget()
+                self.whole._forget()
+                self.judge.units = Units(self.whole.summaries, self.settings.start_variation)
+        names = [each.name if isinstance(each, Metric) else each for each in given]
+        return comparisons.named(names, [*also, *self.own_metrics])
 
     @property
     def thresholds(self) -> Thresholds:
@@ -71,10 +98,10 @@ class Runs:
         return self._compared(comparisons.with_baseline(self.summaries, self.settings.baseline), METRICS)
 
     def reasons_to_stop(self) -> dict[str, str]:
-        return settling.reasons_to_stop(self.summaries, self._against_baseline)
+        return convergence.reasons_to_stop(self.summaries, self._against_baseline)
 
     def to_redo(self, which: str) -> list[Summary]:
-        return settling.to_redo(self.summaries, self._against_baseline, which)
+        return convergence.to_redo(self.summaries, self._against_baseline, which)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -99,6 +126,18 @@ class Runs:
     def points(self) -> pd.DataFrame:
         """One row for each point, with its axes and its target's facts as further columns."""
         return frames.points(self.summaries)
+
+    @cached_property
+    def loads(self) -> pd.DataFrame:
+        """As `points`, with a further row for each further load of a recipe. `name` tells them apart."""
+        if not any(point.classes for point in self.summaries):
+            return self.points
+        return frames.points([load for point in self.summaries for load in point.loads])
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """One row for each point, load, repeat and metric."""
+        return frames.metrics(self.summaries)
 
     @cached_property
     def requests(self) -> pd.DataFrame:
@@ -129,7 +168,7 @@ class Runs:
 
     @cached_property
     def by_id(self) -> dict[str, Summary]:
-        return {point.id: point for point in self.whole.summaries}
+        return {load.id: load for point in self.whole.summaries for load in point.loads}
 
     def _of(self, points: pd.DataFrame) -> list[Summary]:
         if "id" not in points:
@@ -149,7 +188,7 @@ class Runs:
         self,
         points: pd.DataFrame | None = None,
         across: str | Sequence[str] = "target",
-        metrics: str | Sequence[str] = METRICS,
+        metrics: Metrics | None = None,
         against: pd.DataFrame | None = None,
     ) -> pd.DataFrame:
         """Each point against one that differs from it in `across` alone: a row for each pair and metric.
@@ -157,7 +196,7 @@ class Runs:
         That is the first such point, or the baseline across targets; or else each such row of `against`.
         Further names in `across` may differ too, as in ["model", "family"].
         """
-        metrics = comparisons.named(metrics, also=["accuracy"])
+        metrics = self.named(metrics or [*METRICS, *self.own_metrics], also=["accuracy"])
         across = [across] if isinstance(across, str) else list(across) or ["target"]
         for name in set(across) - set(self.whole.points):
             raise BadInput(f"there is no column '{name}' to compare across; {suggest(name, self.whole.points)}")
@@ -176,45 +215,91 @@ class Runs:
         frame = pd.DataFrame(rows, columns=[*Comparison.__struct_fields__, "base", "base_level"])
         numbers = dict.fromkeys(["ratio", "difference", "low", "high", "p_value"], float)
         frame = frame.astype(numbers | {"a": str, "beyond_margin": bool, "interleaved": bool})
-        about = self.whole.points.drop(columns=frame.columns, errors="ignore")
+        about = self.whole.loads.drop(columns=frame.columns, errors="ignore")
         return frame.merge(about, left_on="a", right_on="id").copy()
+
+    def rule(self, points: pd.DataFrame, across: str | Sequence[str], metric: str | Metric) -> rule.Rule | None:
+        """What holds over all pairs of these points that differ in `across` alone. None if there is no such pair."""
+        across = [across] if isinstance(across, str) else across
+        (name,) = self.named(metric, also=["accuracy"])
+        return rule.rule(self._of(points), across, name, self.judge)
+
+    def factors(self, points: pd.DataFrame) -> list[str]:
+        """The facts that the study varies, and that these points have."""
+        varied = self.settings.factors or [fact for facts in self.varies.values() for fact in facts]
+        return [fact for fact in dict.fromkeys(varied) if fact in points]
+
+    def latest(self, points: pd.DataFrame) -> pd.DataFrame:
+        """Of a point that several runs measured, the newest."""
+        newest = {point.planned_id: point.id for point in sorted(self._of(points), key=lambda point: point.date)}
+        return points if len(newest) == len(points) else points[points["id"].isin(newest.values())]
 
     def alike(self, points: pd.DataFrame, *but: str) -> pd.Series:
         """For `groupby`: a number that is equal for points that differ in nothing but these columns."""
         keys = pd.Series([comparisons.alike(point, but) for point in self._of(points)], dtype=str)
         return pd.Series(keys.factorize()[0], index=points.index, name="group")
 
-    def rank(self, points: pd.DataFrame, metric: str) -> pd.Series:
+    def rank(self, points: pd.DataFrame, metric: str | Metric) -> pd.Series:
         """Each point's rank among the targets of its family at its setting. Those not told apart share one."""
-        ranks: dict[str, int] = {}
+        (name,), ranks = self.named(metric), dict[str, int]()
         for group in comparisons.grouped(self._of(points), comparisons.rivals):
-            ranks |= self.judge.rank(group, metric)
+            ranks |= self.judge.rank(group, name)
         return points["id"].map(ranks).astype("Int64")
 
-    def best(self, points: pd.DataFrame, metric: str) -> pd.DataFrame:
+    def best(self, points: pd.DataFrame, metric: str | Metric) -> pd.DataFrame:
         """At each family and setting, the best point and those tied with it, as rows of `points`.
 
         `place` is best or tied. `expected` is the mean of them all, since the best of many was also the luckiest.
         """
-        (metric,), rows = comparisons.named(metric), []
+        (name,), rows = self.named(metric), []
         for number, group in enumerate(comparisons.grouped(self._of(points), comparisons.rivals)):
-            tied = self.judge.tied_with_best(group, metric)
+            tied = self.judge.tied_with_best(group, name)
             for point in tied:
-                expected = geometric_mean(getattr(each, metric) for each in tied)
+                expected = geometric_mean(each.value(name) or 0 for each in tied)
                 rows.append((point.id, number, "best" if point is tied[0] else "tied", len(group), expected))
         found = pd.DataFrame(rows, columns=["id", "group", "place", "rivals", "expected"]).astype({"id": str})
         return found.merge(points.drop(columns=found.columns[1:], errors="ignore"), on="id")
 
-    def history(self, metrics: str | Sequence[str] = METRICS) -> pd.DataFrame:
+    def history(self, metrics: Metrics | None = None) -> pd.DataFrame:
         """A row for each point, run and metric, where several runs measured it: its level, noise band and changes."""
-        rows = history.rows(self.summaries, comparisons.named(metrics), self.settings.margin)
+        rows = history.rows(self.summaries, self.named(metrics or [*METRICS, *self.own_metrics]), self.settings.margin)
         found = pd.DataFrame(rows, columns=history.COLUMNS).astype({"id": str, "change": float})
         return found.merge(self.whole.points.drop(columns=history.COLUMNS[1:], errors="ignore"), on="id")
+
+    @cached_property
+    def folders(self) -> pd.DataFrame:
+        """One row for each run, oldest first."""
+        rows = [(run.manifest.id, run.path.resolve().name, run.manifest.started) for run in self.sources]
+        return pd.DataFrame(rows, columns=["run", "folder", "date"]).assign(number=range(1, len(rows) + 1))
+
+    def gate(self) -> pd.DataFrame:
+        """What `benchbook compare` says of the newest run against those before it: a row for each point and metric."""
+        *bases, new = (merged([run]) for run in self.sources)
+        rows = []
+        with contextlib.suppress(BadInput):  # they have no point in common
+            metrics, settings = [*METRICS, *self.own_metrics], self.settings
+            rows = gate.judge(bases, new, metrics, settings.margin, settings.start_variation).rows
+        return pd.DataFrame(map(msgspec.structs.asdict, rows), columns=gate.Row.__struct_fields__)
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """One row for each target, with the requests that it failed other than under a load that was to overload it."""
+        return frames.failures(self.whole.summaries)
+
+    def refresh(self) -> None:
+        """Reads a run again that was resumed since, and leaves its folder alone from then on."""
+        (old,) = self.sources
+        if read_manifest(old.path).resumed != old.manifest.resumed:
+            new = read_run(old.path)
+            for metric in old.metrics.values():
+                own_metrics.add(new, metric, None, f"the metric '{metric.name}'")
+            self._forget()
+            vars(self).update(vars(Runs([new], self.settings)), whole=self)
 
     def within(
         self, points: pd.DataFrame, time: str, limit_s: float | None, percentile: int | None = None
     ) -> pd.Series:
-        """Whether each point's `ttft` or `latency` is within the limit, a failure being a miss. NA if not known."""
+        """Whether each point's `ttft` or `latency` is within the limit, with its whole interval. NA if not known."""
         rank = percentile or self.settings.percentile
         if time not in ("ttft", "latency") or rank not in (50, 95, 99):
             raise BadInput("a limit is on ttft or latency, at the percentile 50, 95 or 99.")
@@ -222,12 +307,21 @@ class Runs:
         return pd.Series(found, index=points.index, dtype="boolean")
 
 
-@stops_the_notebook
 def load_runs(*paths: str | os.PathLike[str] | list[str] | None, **report: Any) -> Runs:
     """Opens run folders; with none, the latest under outputs/. Keywords replace the study's `report` settings."""
-    given = [workspace.locate(path) for item in paths if item for path in (item if isinstance(item, list) else [item])]
+    if shell := get_ipython():
+        cell_code.require_parameters(shell.user_ns)
+    if any(item == [] for item in paths):
+        raise BadInput("the list of run folders is empty. Does its pattern match any?")
+    typed = [path for item in paths if item for path in (item if isinstance(item, list) else [item])]
+    given = [found for path in typed for found in workspace.matching(path)]
     sources = {(run := read_run(path)).manifest.id: run for path in given or [latest_run()]}
+    for run in sources.values():
+        own_metrics.add_declared(run)
     ordered = sorted(sources.values(), key=lambda run: run.manifest.started_unix_s)
-    changed = {key: value for key, value in report.items() if value is not None}
-    settings = ordered[0].study.report.model_dump(mode="json") | changed
-    return Runs(ordered, loader.validate(ReportSettings, settings, Document(None, Path.cwd(), {(): "report"}), ()))
+    return Runs(ordered, report_settings(ordered[0].study.report, report))
+
+
+def report_settings(base: ReportSettings, changes: dict[str, Any]) -> ReportSettings:
+    settings = base.model_dump(mode="json") | {key: value for key, value in changes.items() if value is not None}
+    return loader.validate(ReportSettings, settings, Document(None, Path.cwd(), {(): "report"}), ())

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bench_core import metrics
-from bench_core.analysis import statistics, units
+from bench_core.analysis import per_repeat, statistics
 from bench_core.analysis.evidence import Evidence
+from bench_core.analysis.summary import Estimate
 
 Figures = dict[str, Any]
 MEDIANS = {"ttft_p50_s": "ttft_s", "latency_p50_s": "latency_s", "tpot_p50_s": "tpot_s"}
@@ -41,6 +42,13 @@ def times(item: Evidence) -> Figures:
             for rank in (50, 95, 99)
         }
         figures["with_failures"] = {name: value if (value or 0) < 1e6 else None for name, value in ranked.items()}
+    ranks = (50, 95, 99) if item.recipe.grader else (95, 99)  # items differ, and are each asked once
+    figures["upper_ends"] = {
+        f"{name}_p{rank}_s": statistics.percentile_upper_end(ok[f"{name}_s"].to_numpy(), len(item.measured), rank)
+        for name in ("ttft", "latency")
+        for rank in ranks
+        if figures[f"{name}_p{rank}_s"]
+    }
     prefill_s, steps = (
         ok.engine_prefill_s.astype(float).fillna(ok.ttft_s if item.point.concurrency == 1 else np.nan),
         ok.output_tokens - 1,
@@ -69,7 +77,6 @@ def times(item: Evidence) -> Figures:
         "chunk_gap_p50_s": gaps.index[gaps.searchsorted(gaps.iloc[-1] / 2)] / 1e6 if len(gaps) else None,
         "longest_gap_s": item.longest_gap_s.max(),
         "stalled_share": ratio(item.stalled, len(item.longest_gap_s)),
-        "chunk_gap_max_s": gaps.index[-1] / 1e6 if len(gaps) else None,
     }
 
 
@@ -87,6 +94,11 @@ def counts(item: Evidence) -> Figures:
         "requests_at_limit": None if item.is_imported else int((ok.finish_reason == "length").sum()),
         "failures": {status: int(count) for status, count in sorted(failures.items()) if count},
         "output_tokens_total": int(ok.output_tokens.sum()),
+        "counted_lengths": {
+            side: [int(counted.min()), int(counted.max())]
+            for side in ("input", "output")
+            if (counted := ok[f"{side}_tokens"]).notna().any()
+        },
         "input_tokens_mean": mean(ok.input_tokens),
         "output_tokens_mean": mean(ok.output_tokens),
         "reasoning_tokens_mean": mean(ok.reasoning_tokens),
@@ -121,9 +133,8 @@ def _steady(item: Evidence, block: int, begin: float, end: float) -> float:
 def _basis(item: Evidence) -> str:
     if item.recipe.over_time:
         return "wall"
-    if item.point.load == "rounds":
-        return "active"
-    return "steady" if item.steady_windows else "wall"
+    basis = item.point.traits.BASIS
+    return "wall" if basis == "steady" and not item.steady_windows else basis
 
 
 def throughput(item: Evidence, figures: Figures) -> Figures:
@@ -142,7 +153,6 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
             tokens.append(float(amount))
             seconds.append(float(duration))
             numbers.append(number)
-    rates = pd.Series(np.divide(tokens, seconds), numbers, float, "throughput_tok_s")
     has_tokens = len(item.ok) > 0
     rate = ratio(sum(tokens), sum(seconds)) if has_tokens else None
     result: Figures = {
@@ -154,21 +164,58 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
         "repeats": int(rows.repeat.nunique()),
         "alpha": item.alpha,
     }
-    each = item.ok.loc[item.ok.block.isin(rows.block), [unit, *MEDIANS.values()]].groupby(unit).median()
-    each = each.set_axis(list(MEDIANS), axis="columns").join(rates, how="outer")
-    values = {name: each[name].dropna().tolist() for name in each}
+    firsts = rows.drop_duplicates(unit)
+    block_of = dict(zip(firsts[unit].tolist(), firsts.block.tolist(), strict=True))
+    each = {name: {n: v for n, v in values.items() if n in block_of} for name, values in item.per_repeat.items()}
+    each["throughput_tok_s"] = {int(n): t / s for n, t, s in zip(numbers, tokens, seconds, strict=True)}
+    values = {name: list(each.get(name, {}).values()) for name in (*MEDIANS, "throughput_tok_s")}
     factors = {"throughput_tok_s": statistics.jackknife_factor(tokens, seconds, item.alpha)}
     what = "rounds" if basis == "active" else "repeats"
-    result |= {"repeat_values": values, "interval_over": what}
+    result |= {"repeat_values": values, "interval_over": what, "per_repeat": each}
     if item.target.engine and len(rows):
-        start = rows.groupby(unit).block.first().map(item.start_of_block)
-        by_start = np.exp(np.log(each.where(each > 0)).groupby(start).mean())
-        result |= {"starts": len(by_start), "start_values": {name: by_start[name].dropna().tolist() for name in each}}
-        result["interval_over"] = f"{what} within {'one server start' if len(by_start) == 1 else 'two server starts'}"
-        if len(by_start) >= units.ENOUGH_UNITS:
-            values, factors, result["interval_over"] = result["start_values"], {}, "server starts"
+        start_of = {number: item.start_of_block.get(block, 0) for number, block in block_of.items()}
+        starts = len(set(start_of.values()))
+        by_start = {name: list(per_repeat.by_start(each.get(name, {}), start_of).values()) for name in values}
+        result |= {"starts": starts, "start_values": by_start, "start_of_repeat": start_of}
+        result["interval_over"] = f"{what} within {'one server start' if starts == 1 else 'two server starts'}"
+        if starts >= per_repeat.ENOUGH_STARTS:
+            values, factors, result["interval_over"] = by_start, {}, "server starts"
     factors = {name: statistics.t_factor(values[name], item.alpha) for name in values} | factors
     return result | intervals_from(factors, figures | result)
+
+
+def estimates(item: Evidence, figures: Figures, each: dict[str, per_repeat.Values]) -> dict[str, Estimate]:
+    """Of every metric that has a value in each repeat, and of those that follow from one."""
+    if item.recipe.over_time:
+        each = {name: dict(enumerate(values)) for name, values in figures["repeat_values"].items()}
+    start_of = {} if item.recipe.over_time else figures.get("start_of_repeat", {})
+    found = {
+        name: per_repeat.estimate(figures[name], values, start_of, item.alpha)
+        for name, values in each.items()
+        if values and figures.get(name) is not None
+    }
+    for name in found.keys() & figures["repeat_values"].keys():
+        found[name].low, found[name].high = (
+            float(end) if (end := figures[f"{name}_{side}"]) else None for side in ("low", "high")
+        )
+    hourly = ("cost_per_mtok", "cost_per_request") if item.target.per_hour is not None else ()
+    follow = {"decode_tok_s": ("tpot_p50_s", -1), "throughput_per_gpu_tok_s": ("throughput_tok_s", 1)}
+    follow |= dict.fromkeys([*hourly, "gpu_s_per_request"], ("throughput_tok_s", -1))
+    for name, (source, power) in follow.items():
+        if figures.get(name) and source in found and min(found[source].repeats.values()) > 0:
+            found[name] = _following(found[source], figures[name], power)
+    return found
+
+
+def _following(source: Estimate, value: float, power: int) -> Estimate:
+    """Of a metric that is in proportion to another, or to its inverse."""
+
+    def scaled(other: float) -> float:
+        return float(value * (other / (source.value or 1)) ** power)
+
+    low, high = sorted(map(scaled, (source.low, source.high))) if source.low and source.high else (None, None)
+    repeats = {number: scaled(each) for number, each in source.repeats.items()}
+    return Estimate(float(value), low, high, repeats, list(map(scaled, source.starts)))
 
 
 def intervals_from(factors: dict[str, float | None], figures: Figures) -> Figures:
@@ -197,11 +244,11 @@ def load(item: Evidence) -> Figures:
             busy += metrics.mean_in_flight(sent.sent_s, sent.end_s, begin, end) * (end - begin)
             span += end - begin
         figures["achieved_concurrency"] = busy / span
-    elif point.load == "closed":
-        figures["achieved_concurrency"] = metrics.peak_in_flight(rows.sent_s, rows.end_s)
-    elif point.load == "rounds":
+    elif point.traits.BASIS == "active":
         figures |= _rounds(rows, point.concurrency or 1)
-    return figures | (_open_loop(item) if point.load == "open" else {})
+    elif not point.traits.IS_SCHEDULED:
+        figures["achieved_concurrency"] = metrics.peak_in_flight(rows.sent_s, rows.end_s)
+    return figures | (open_loop(item) if item.has_rate else {})
 
 
 def _rounds(rows: pd.DataFrame, streams: int) -> Figures:
@@ -222,7 +269,7 @@ def _rounds(rows: pd.DataFrame, streams: int) -> Figures:
     }
 
 
-def _open_loop(item: Evidence) -> Figures:
+def open_loop(item: Evidence) -> Figures:
     rows, slo = item.measured, item.recipe.slo
     delay, ok = (rows.sent_s - rows.scheduled_s).fillna(0), rows.status == "ok"
     trials = rows.groupby("repeat")
@@ -244,7 +291,10 @@ def _open_loop(item: Evidence) -> Figures:
         attained = metrics.attainment(
             metrics.within_limits(slo, rows, rows.request.map(item.longest_gap_s)).sum(), len(rows), planned
         )
+        low, high = statistics.wilson(round(attained * max(len(rows), planned)), max(len(rows), planned))
         figures |= {
+            "attainment_low": low,
+            "attainment_high": high,
             "attainment": attained,
             "limits_met": attained >= slo.attainment,
             "goodput_rps": offered and offered * attained,
@@ -256,7 +306,7 @@ def cost(item: Evidence, figures: Figures) -> Figures:
     """What one request costs at this point's throughput."""
     tokens, price = figures["output_tokens_mean"], item.target.price
     seconds = ratio(tokens, figures["throughput_tok_s"])
-    if seconds is None:
+    if seconds is None or (item.is_further and item.target.per_hour is not None):  # the hour is not one load's
         return {}
     input_tokens = figures["input_tokens_mean"] or item.point.input_tokens
     cached = mean(item.ok.cached_tokens.fillna(0)) or 0

@@ -10,6 +10,7 @@ from scipy import special
 ALPHA = 0.05
 Z = float(special.ndtri(1 - ALPHA / 2))
 MIN_WINDOWS = 8
+ABSURD_FACTOR = 10
 
 
 def _t(freedom: float, alpha: float = ALPHA) -> float:
@@ -69,6 +70,11 @@ def verdict(low: float, high: float, margin: float, higher_is_better: bool) -> s
     return "cannot_tell"
 
 
+def is_absurd(low: float | None, high: float | None) -> bool:
+    """Whether an interval is too wide to tell a reader anything. Two repeats can give one of 0.01 to 27,000."""
+    return bool(low and high and high > ABSURD_FACTOR * low > 0)
+
+
 def holm(p_values: Sequence[float]) -> list[bool]:
     """Which tests stand when all are taken together."""
     stands = [False] * len(p_values)
@@ -79,10 +85,18 @@ def holm(p_values: Sequence[float]) -> list[bool]:
     return stands
 
 
+def percentile_upper_end(values: np.ndarray, count: int, rank: int) -> float | None:
+    """Of its 95% interval, by order statistics. Those of the `count` that have no value are taken as endless."""
+    at = math.ceil(special.bdtrik(1 - ALPHA / 2, count, rank / 100))
+    ordered = np.sort(values[~np.isnan(values)])
+    return float(ordered[at]) if at < len(ordered) else None
+
+
 def wilson(hits: int, count: int) -> tuple[float, float]:
-    centre = (hits + Z**2 / 2) / (count + Z**2)
-    half = Z * math.sqrt(hits * (count - hits) / count + Z**2 / 4) / (count + Z**2)
-    return max(0.0, centre - half), min(1.0, centre + half)
+    from scipy import stats
+
+    low, high = stats.binomtest(hits, count).proportion_ci(1 - ALPHA, "wilson")
+    return float(low), float(high)
 
 
 def clustered_ratio(above: np.ndarray, below: np.ndarray) -> tuple[float, float | None, float | None]:
@@ -96,9 +110,11 @@ def clustered_ratio(above: np.ndarray, below: np.ndarray) -> tuple[float, float 
 
 def paired_difference(only_a: int, only_b: int, count: int) -> tuple[float, float, float, float]:
     """Accuracy of a minus b on the same items: the difference, Agresti and Min's interval, and McNemar's exact p."""
+    from scipy import stats
+
     padded, lead = count + 2, only_a - only_b
     half = Z * math.sqrt(only_a + only_b + 1 - lead**2 / padded) / padded
-    p_value = min(1.0, 2 * float(special.bdtr(min(only_a, only_b), only_a + only_b, 0.5))) if only_a + only_b else 1.0
+    p_value = float(stats.binomtest(only_a, only_a + only_b).pvalue) if only_a + only_b else 1.0
     return lead / count, max(-1.0, lead / padded - half), min(1.0, lead / padded + half), p_value
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from bench_core.analysis import checks, conversations, facts, over_time, resources, speed, timing_error, witnesses
+from bench_core.analysis import checks, conversations, cross_checks, facts, over_time, resources, speed, timing_error
 from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.summary import Summary
 from bench_core.record.folder import part_name
@@ -17,11 +17,15 @@ _PLANNED_ONLY = ("blocks", "warmup", "requests", "recipe")
 def summarise(item: Evidence) -> Summary:
     point, manifest = item.point, item.manifest
     is_direct = not (item.target.engine or item.preflight.get("proxied"))
-    figures = {name: value for name, value in msgspec.structs.asdict(point).items() if name not in _PLANNED_ONLY} | {
+    figures: speed.Figures = {
+        name: value for name, value in msgspec.structs.asdict(point).items() if name not in _PLANNED_ONLY
+    } | {
         "run": manifest.id,
         "date": manifest.started,
         "part": part_name(point.family, point.scenario),
+        "name": next(iter(item.recipe.loads)),
         "speed_test": item.recipe.is_speed_test,
+        "scheduled": point.traits.IS_SCHEDULED,
         "launched": bool(item.target.engine),
         "has_limits": item.recipe.slo is not None,
         "slo": msgspec.to_builtins(item.recipe.slo),
@@ -30,6 +34,7 @@ def summarise(item: Evidence) -> Summary:
         "sent": facts.sent(item),
         "sent_between_s": [item.measured.sent_s.min(), item.measured.sent_s.max()] if len(item.measured) else None,
         "command": facts.command(item),
+        "currency": item.target.price and item.target.price.currency,
         "spread_s": item.recipe.spread_s,
         "precision_wanted": item.recipe.settle and item.recipe.settle.precision,
         "stopped_because": item.enough and item.enough.reason,
@@ -37,21 +42,27 @@ def summarise(item: Evidence) -> Summary:
     }
     figures |= speed.counts(item) | speed.times(item) | speed.load(item)
     figures |= speed.throughput(item, figures)
-    figures |= speed.cost(item, figures) | speed.accuracy(item) | resources.summarise(item) | over_time.steadiness(item)
-    figures |= witnesses.counters(item) | witnesses.streaming(item)
-    if point.users:
+    figures |= speed.cost(item, figures) | speed.accuracy(item) | over_time.steadiness(item)
+    figures |= {} if item.is_further else resources.summarise(item)
+    figures |= cross_checks.counters(item) | cross_checks.streaming(item)
+    if point.traits.HAS_TURNS:
         figures |= conversations.figures(item, figures)
     if item.recipe.over_time:
         figures |= over_time.windows(item, figures)
     figures |= timing_error.figures(item, figures)
     figures |= resources.bandwidth(figures)
-    summary = checks.judged(item, Summary(**plain(figures)))
-    summary.witnesses = witnesses.testimony(item, summary) if summary.requests_ok else {}
+    estimates = speed.estimates(item, figures, figures.pop("per_repeat"))
+    summary = checks.judged(item, Summary(**plain(figures), metrics=estimates))
+    summary.witnesses = cross_checks.outcomes(item, summary) if summary.requests_ok else {}
+    if item.further:
+        summary.classes = [msgspec.structs.replace(summary), *map(summarise, item.further)]
     return summary
 
 
 def plain(value: Any) -> Any:
     """As JSON can hold it: no numpy types, and null for NaN."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

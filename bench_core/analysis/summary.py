@@ -19,8 +19,8 @@ BASES = {
 }
 _FROM_SCHEDULE = "From schedule: counted from when the request was due."
 TIMES = {
-    "ttft": Quantity("TTFT", "s", "TTFT: from sending to the first token.", "lower"),
-    "latency": Quantity("Latency", "s", "Latency: from sending to the finish reason.", "lower"),
+    "ttft": Quantity("TTFT", "s", "TTFT: time to first token.", "lower"),
+    "latency": Quantity("Latency", "s", "Latency: time to the whole reply.", "lower"),
     "tpot": Quantity("TPOT", "s", "TPOT: time per output token after the first.", "lower"),
     "first_answer": Quantity(
         "First answer", "s", "First answer: from sending to the first text that is not reasoning.", "lower"
@@ -28,22 +28,21 @@ TIMES = {
     "ttft_from_schedule": Quantity("TTFT from schedule", "s", _FROM_SCHEDULE, "lower"),
     "latency_from_schedule": Quantity("Latency from schedule", "s", _FROM_SCHEDULE, "lower"),
 }
-_DECODE = "Decode per stream: 1 ÷ the median time per token after the first."
-_PREFILL = "Prefill: uncached input tokens ÷ the engine's prefill time, else ÷ TTFT at one stream."
+_DECODE = "Decode speed: tokens/s of one request after its first token."
+_PREFILL = (
+    "Prefill speed: one request's uncached input tokens ÷ the engine's prefill time, else ÷ TTFT at concurrency 1."
+)
 _END_TO_END = "End-to-end speed: a reply's tokens ÷ its latency."
 _ENGINE = "Engine's figures: as the server reports them."
-_CHUNK_GAP = "Chunk gap: time between token-bearing events."
+_CHUNK_GAP = "Inter-token latency: time between token-bearing events."
 _LONGEST_GAP = "Longest gap: the longest wait between two tokens of any reply."
 _STALLED = "Stalled: replies with a gap that is long, and far longer than their usual one."
 _START_SPREAD = "Start spread: the most between a round's first and last send."
 _OVERLAP = "Overlap: the least time in a round with all replies streaming."
 _AT_LIMIT = "Cut at limit: replies that the limit on output tokens ended."
 _CACHED = "Cached: input tokens that the server says it reused."
-_GOODPUT = "Goodput: the offered rate × the share of requests within every limit; a failure is a miss."
-_COSTS = (
-    "Costs are in the currency of the study's prices, input included; an hourly price is spread over this point's "
-    "throughput."
-)
+_GOODPUT = "Goodput: the offered rate × the share of requests within the SLO; a failure is a miss."
+_COSTS = "Cost includes the input; an hourly price is spread over the throughput."
 _PER_ANSWER = "Cost per answer: the cost of all replies ÷ those that reached an answer."
 _ACCURACY = "Accuracy: exact answers ÷ items, a failed request being wrong, with Wilson's 95% interval."
 _RESERVED = "Reserved per GPU: the most in use on one GPU, with the KV cache that the server set aside."
@@ -54,7 +53,7 @@ _TREND = (
 _HITS = "Cache hits: cached tokens ÷ prompt tokens, summed as the server counts them."
 _IDEAL = "Ideal: what an endless cache would have held of the prompts that were sent."
 _LOST = "A later turn lost its cache if it got under half of its ideal hit."
-_TASK = "Whole conversation: its turns × their mean latency, plus the mean pauses between them."
+_TASK = "Whole conversation: its turns × their mean latency, plus the mean think times between them."
 _CEILING = (
     "Each token reads the active weights once, so the memory allows one stream at most the bandwidth of all its GPUs "
     "÷ those weights."
@@ -77,6 +76,17 @@ class Finding(Struct):
     message: str
 
 
+class Estimate(Struct, omit_defaults=True):
+    """One metric of one point, with its 95% interval and the values that this comes from."""
+
+    value: Real
+    low: Real
+    high: Real
+    repeats: dict[int, float]
+    starts: list[float]
+    about: dict[str, str] = {}  # its label, unit and better direction, if a notebook defined it
+
+
 class Summary(Struct, kw_only=True):
     # Which point it is
     id: str
@@ -96,10 +106,12 @@ class Summary(Struct, kw_only=True):
     axes: dict[str, Any]
     sent: str  # a digest of what was sent, equal for points of different runs that may be compared
     step_of: str | None
-    load: str
+    load: str  # its shape
+    name: Annotated[str, Quantity("Load")]  # the label of its load in the recipe
+    classes: list["Summary"] = []  # of a recipe with several loads, each of them
     input_tokens: Annotated[Whole, Quantity("Input", "tokens")]
     output_tokens: Annotated[Whole, Quantity("Output", "tokens")]
-    concurrency: Annotated[Whole, Quantity("Streams")]
+    concurrency: Annotated[Whole, Quantity("Concurrency")]
     users: Annotated[Whole, Quantity("Users")]
     input_spread: dict[str, Any] | None
     output_spread: dict[str, Any] | None
@@ -109,6 +121,7 @@ class Summary(Struct, kw_only=True):
     shared_tokens: Annotated[Whole, Quantity("Shared", "tokens")]
     task: str | None
     speed_test: bool
+    scheduled: bool  # its requests were due at set times
     launched: bool
     has_limits: bool
     slo: dict[str, float] | None
@@ -118,7 +131,7 @@ class Summary(Struct, kw_only=True):
     spread_s: Real
 
     # Whether it may be quoted
-    verdict: str = "valid"
+    verdict: Annotated[str, Quantity("Validity")] = "valid"
     findings: list[Finding] = []
     because: str | None = None  # the codes of its worst findings, or why it was skipped
     witnesses: dict[str, str] = {}  # for each claim: agreed, disagreed or not checked
@@ -131,13 +144,14 @@ class Summary(Struct, kw_only=True):
     ttft_mean_s: Annotated[Real, _time("ttft", "mean")] = None  # of the same requests
 
     # Counts, without warm-ups
-    requests_ok: Annotated[int, Quantity("n")]
+    requests_ok: Annotated[int, Quantity("Replies")]
     requests_failed: Annotated[int, Quantity("Failed")]
     requests_rate_limited: Annotated[int, Quantity("Rate-limited")]
     requests_unanswered: Annotated[Whole, Quantity("No answer")]
     requests_at_limit: Annotated[Whole, Quantity("Cut at limit", "", _AT_LIMIT)]
     failures: dict[str, int]
     output_tokens_total: int
+    counted_lengths: dict[str, list[int]]  # for input and output: the fewest and most tokens of any success
     input_tokens_mean: Annotated[Real, Quantity("Input", "tokens")]
     output_tokens_mean: Annotated[Real, Quantity("Billed", "tokens")]
     reasoning_tokens_mean: Annotated[Real, Quantity("Reasoning", "tokens")]
@@ -162,11 +176,11 @@ class Summary(Struct, kw_only=True):
     first_answer_p50_s: Annotated[Real, _time("first_answer", "p50")]
     first_answer_p95_s: Annotated[Real, _time("first_answer", "p95")]
     first_answer_p99_s: Annotated[Real, _time("first_answer", "p99")]
+    upper_ends: dict[str, Real] = {}  # of percentiles' intervals, with requests as the unit
     with_failures: dict[str, Real] | None = None  # percentiles in which a failure is a miss
     first_chunk_p50_s: Annotated[Real, Quantity("First chunk p50", "s")]
     tool_call_p50_s: Annotated[Real, Quantity("Tool call whole p50", "s")]
-    chunk_gap_p50_s: Annotated[Real, Quantity("Chunk gap p50", "s", _CHUNK_GAP)]
-    chunk_gap_max_s: Annotated[Real, Quantity("Chunk gap max", "s", _CHUNK_GAP)]
+    chunk_gap_p50_s: Annotated[Real, Quantity("Inter-token latency p50", "s", _CHUNK_GAP)]
     longest_gap_s: Annotated[Real, Quantity("Longest gap", "s", _LONGEST_GAP, "lower")]
     stalled_share: Annotated[Real, Quantity("Stalled", "share", _STALLED, "lower")]
     engine_prefill_p50_s: Annotated[Real, Quantity("Engine's prefill", "s")]
@@ -176,8 +190,8 @@ class Summary(Struct, kw_only=True):
     round_trip_s: Annotated[Real, Quantity("Round trip", "s", _ROUND_TRIP)]
 
     # Rates
-    decode_tok_s: Annotated[Real, Quantity("Decode per stream", "tok/s", _DECODE, "higher")]
-    prefill_tok_s: Annotated[Real, Quantity("Prefill", "tok/s", _PREFILL, "higher")]
+    decode_tok_s: Annotated[Real, Quantity("Decode speed", "tok/s", _DECODE, "higher")]
+    prefill_tok_s: Annotated[Real, Quantity("Prefill speed of one request", "tok/s", _PREFILL, "higher")]
     end_to_end_tok_s: Annotated[Real, Quantity("End-to-end speed", "tok/s", _END_TO_END, "higher")]
     throughput_tok_s: Annotated[Real, Quantity("Throughput", "tok/s", "", "higher")]
     throughput_basis: str
@@ -191,6 +205,8 @@ class Summary(Struct, kw_only=True):
     repeat_values: dict[str, list[float]]
     starts: Annotated[Whole, Quantity("Server starts")] = None
     start_values: dict[str, list[float]] = {}
+    metrics: dict[str, Estimate] = {}  # every metric that has a value for each repeat
+    start_of_repeat: dict[int, int] = {}  # for a server that we launch
     alpha: float  # the risk that each interval takes
     precision_wanted: Real
     stopped_because: Annotated[str | None, Quantity("Stopped")]  # settled, max, budget or invalid
@@ -237,7 +253,7 @@ class Summary(Struct, kw_only=True):
     latency_from_schedule_p99_s: Annotated[Real, _time("latency_from_schedule", "p99")] = None
     latency_from_schedule_mean_s: Annotated[Real, _time("latency_from_schedule", "mean")] = None
     latency_from_schedule_max_s: Annotated[Real, _time("latency_from_schedule", "max")] = None
-    attainment: Annotated[Real, Quantity("Within limits", "share", "", "higher")] = None
+    attainment: Annotated[Real, Quantity("Within the SLO", "share", "", "higher")] = None
     attainment_low: Real = None
     attainment_high: Real = None
     limits_met: bool | None = None
@@ -247,7 +263,7 @@ class Summary(Struct, kw_only=True):
     in_flight_mean: Annotated[Real, Quantity("In flight", "", "In flight: the mean number of open requests.")] = None
     turns_per_s: Annotated[Real, Quantity("Turns/s")] = None
     turns_mean: Annotated[Real, Quantity("Turns")] = None
-    think_mean_s: Annotated[Real, Quantity("Mean pause", "s")] = None
+    think_mean_s: Annotated[Real, Quantity("Mean think time", "s")] = None
     ttft_first_turn_p50_s: Annotated[Real, _time("ttft", "p50, first turns")] = None
     ttft_later_turns_p50_s: Annotated[Real, _time("ttft", "p50, later turns")] = None
     cache_hit_rate: Annotated[Real, Quantity("Cache hits", "share", _HITS, "higher")] = None
@@ -258,7 +274,7 @@ class Summary(Struct, kw_only=True):
     lost_turns_share: Annotated[Real, Quantity("Turns that lost their cache", "share", _LOST, "lower")] = None
     task_s: Annotated[Real, Quantity("Whole conversation", "s", _TASK, "lower")] = None
     task_model_s: Annotated[Real, Quantity("Of that, the model's", "s", "", "lower")] = None
-    cost_per_conversation: Annotated[Real, Quantity("Cost per conversation", "", "", "lower")] = None
+    cost_per_conversation: Annotated[Real, Quantity("Cost per conversation", "money", "", "lower")] = None
     conversations_failed: Annotated[Whole, Quantity("Failed conversations")] = None
     requests_overflowed: Annotated[Whole, Quantity("Outgrew the context")] = None
     turns_unsent: Annotated[Whole, Quantity("Turns unsent")] = None
@@ -271,7 +287,7 @@ class Summary(Struct, kw_only=True):
     drift_verdict: Annotated[str | None, Quantity("Drift")] = None
     drift: Annotated[Real, Quantity("Trend over the run", "share", _TREND)] = None
     drift_per_hour: Annotated[Real, Quantity("Trend per hour", "share")] = None
-    step: Real = None
+    step: Annotated[Real, Quantity("Step", "share")] = None
     step_at_s: Annotated[Real, Quantity("Step at", "s")] = None
     stall_at_s: Annotated[Real, Quantity("Stall at", "s")] = None
     slow_start: Real = None
@@ -286,10 +302,11 @@ class Summary(Struct, kw_only=True):
     marks: str | None = None  # for each item: 1 right, 0 wrong, - not asked
 
     # Cost
-    cost_per_hour: Real = None
-    cost_per_request: Real = None
-    cost_per_mtok: Annotated[Real, Quantity("Cost per million output tokens", "", _COSTS, "lower")] = None
-    cost_per_answer: Annotated[Real, Quantity("Cost per answer", "", _PER_ANSWER, "lower")] = None
+    currency: str | None
+    cost_per_hour: Annotated[Real, Quantity("Price per hour", "money", "", "lower")] = None
+    cost_per_request: Annotated[Real, Quantity("Cost per request", "money", "", "lower")] = None
+    cost_per_mtok: Annotated[Real, Quantity("Cost per million output tokens", "money", _COSTS, "lower")] = None
+    cost_per_answer: Annotated[Real, Quantity("Cost per answer", "money", _PER_ANSWER, "lower")] = None
     gpu_s_per_request: Annotated[Real, Quantity("GPU time per request", "s", "", "lower")] = None
     throughput_per_gpu_tok_s: Annotated[Real, Quantity("Per GPU", "tok/s", "", "higher")] = None
 
@@ -314,12 +331,40 @@ class Summary(Struct, kw_only=True):
     power_mean_w: Annotated[Real, Quantity("GPU power", "W")] = None
     energy_per_token_j: Annotated[Real, Quantity("Energy per token", "J", _ENERGY, "lower")] = None
     energy_per_token_above_idle_j: Annotated[Real, Quantity("Energy per token, idle subtracted", "J")] = None
-    tokens_per_joule: Real = None
+    tokens_per_joule: Annotated[Real, Quantity("Tokens per joule", "", "", "higher")] = None
     hours: list[dict[str, Real]] | None = None
+
+    def value(self, metric: str) -> float | None:
+        """Of one of our metrics, or of a notebook's."""
+        if metric in _FIELDS:
+            return getattr(self, metric)
+        return self.metrics[metric].value if metric in self.metrics else None
+
+    def values(self, metric: str) -> list[float]:
+        """Its value in each repeat, or in each time window."""
+        if metric in self.repeat_values:
+            return self.repeat_values[metric]
+        return list(self.metrics[metric].repeats.values()) if metric in self.metrics else []
+
+    def values_by_start(self, metric: str) -> list[float]:
+        return self.start_values.get(metric) or (self.metrics[metric].starts if metric in self.metrics else [])
+
+    def is_higher_better(self, metric: str) -> bool:
+        return (QUANTITIES[metric].better if metric in QUANTITIES else self.metrics[metric].about["better"]) == "higher"
+
+    @property
+    def loads(self) -> list["Summary"]:
+        """Itself, and each further load of its recipe."""
+        return [self, *self.classes[1:]]
 
     @property
     def is_usable(self) -> bool:
         return self.verdict in ("valid", "caveats")
+
+    @property
+    def is_overloaded(self) -> bool:
+        """Whether it missed an SLO that it was to test. Its failures are then a result, and no fault."""
+        return self.limits_met is False and self.requests_ok > 0
 
     @property
     def is_short_of_slots(self) -> bool:
@@ -343,6 +388,7 @@ class Summary(Struct, kw_only=True):
         return {found.code for found in self.findings}
 
 
+_FIELDS = frozenset(Summary.__struct_fields__)
 QUANTITIES: dict[str, Quantity] = {
     name: hint.__metadata__[0]
     for name, hint in get_type_hints(Summary, include_extras=True).items()

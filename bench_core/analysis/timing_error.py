@@ -12,7 +12,6 @@ _FOLLOWERS = {
     "ttft_p50_s": ("prefill_tok_s", "first_chunk_p50_s", "ttft_first_turn_p50_s", "ttft_later_turns_p50_s"),
     "latency_p50_s": ("latency_mean_s", "end_to_end_tok_s"),
     "tpot_p50_s": ("decode_tok_s", "decode_tok_s_low", "decode_tok_s_high"),
-    "longest_gap_s": ("chunk_gap_max_s",),
 }
 
 

@@ -1,4 +1,4 @@
-"""The unit of a verdict. Repeats within one server start, or one run, share its luck, and cannot show it."""
+"""The unit of a comparison. Repeats within one server start, or one run, cannot show how starts or runs vary."""
 
 import math
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ class Side(NamedTuple):
 
     sampled: Variance  # falls with more units
     units: int
-    allowed: Variance | None = None  # for starts or runs that were not sampled; more repeats leave it as it is
+    between: Variance | None = None  # for starts or runs that were not sampled; more repeats leave it as it is
 
 
 def are_interleaved(a: Summary, b: Summary) -> bool:
@@ -34,7 +34,7 @@ def _spread(values: list[float]) -> Variance | None:
 
 
 def _by_start(point: Summary, metric: str) -> Variance | None:
-    values = point.start_values.get(metric, [])
+    values = point.values_by_start(metric)
     return _spread(values) if len(values) >= ENOUGH_UNITS else None
 
 
@@ -48,6 +48,7 @@ class Units:
     def __init__(self, points: Iterable[Summary], start_variation: float | None) -> None:
         self._stated = start_variation
         self._of_target: dict[tuple[str, str], list[Summary]] = {}
+        self._sides: dict[tuple[int, str, str | None], tuple[Summary, Side | None]] = {}
         self._measured: dict[tuple[str, str, str, bool], Variance | None] = {}
         for point in points:
             if point.is_usable:
@@ -58,33 +59,40 @@ class Units:
         key = (point.family, point.target, metric, across_runs)
         if key not in self._measured:
             own, runs = self._of_target.get(key[:2], []), dict[str, list[float]]()
-            for other in (other for other in own if getattr(other, metric)):
-                runs.setdefault(other.planned_id, []).append(getattr(other, metric))
+            for other in (other for other in own if other.value(metric)):
+                runs.setdefault(other.planned_id, []).append(other.value(metric) or 0)
             of_runs = _pooled(_spread(values) for values in runs.values() if len(values) >= ENOUGH_UNITS)
             of_starts = _pooled(_by_start(other, metric) for other in own)
             self._measured[key] = of_runs or of_starts if across_runs else of_starts or of_runs
         return self._measured[key]
 
-    def side(self, point: Summary, metric: str, luck: str | None) -> Side | None:
-        """`luck` is what the other side does not share: the `start`, the `run`, or nothing. None for one repeat."""
+    def side(self, point: Summary, metric: str, unshared: str | None) -> Side | None:
+        """`unshared` is what the other side does not share: the `start`, the `run`, or nothing. None for one repeat."""
+        if (key := (id(point), metric, unshared)) not in self._sides:  # it holds the point, whose id stays its own
+            self._sides[key] = point, self._side(point, metric, unshared)
+        return self._sides[key][1]
+
+    def _side(self, point: Summary, metric: str, unshared: str | None) -> Side | None:
+        if metric in ("cost_per_mtok", "cost_per_request") and point.cost_per_hour is None:  # a price for each token
+            return Side(Variance(0.0, math.inf), ENOUGH_UNITS)
         starts = _by_start(point, metric)
-        spread = starts or _spread(point.repeat_values[metric])
+        spread = starts or _spread(point.values(metric))
         if spread is None:
             return None
         count = round(spread.freedom) + 1
         side = Side(spread.over(count), count)
-        if luck is None or (luck == "start" and starts):
+        if unshared is None or (unshared == "start" and starts):
             return side
-        seen = self._seen(point, metric, luck == "run") if self._stated is None else None
+        seen = self._seen(point, metric, unshared == "run") if self._stated is None else None
         variation = seen or Variance((ASSUMED_VARIATION if self._stated is None else self._stated) ** 2, math.inf)
-        drawn = max(point.starts or 1, 1) if luck == "start" else 1
-        return side._replace(allowed=variation.over(drawn) if variation.value else None)
+        drawn = max(point.starts or 1, 1) if unshared == "start" else 1
+        return side._replace(between=variation.over(drawn) if variation.value else None)
 
     def sides(self, a: Summary, b: Summary, metric: str) -> tuple[Side | None, Side | None]:
-        return self.side(a, metric, _luck(a, b)), self.side(b, metric, _luck(b, a))
+        return self.side(a, metric, _unshared(a, b)), self.side(b, metric, _unshared(b, a))
 
 
-def _luck(point: Summary, other: Summary) -> str | None:
+def _unshared(point: Summary, other: Summary) -> str | None:
     if point.run != other.run:
         return "run"
     if (point.part, point.target) == (other.part, other.target):

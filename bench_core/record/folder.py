@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from bench_core.errors import BadInput
 from bench_core.inputs.text import sha256_of
+from bench_core.record import upgrade
 from bench_core.record.schema import FORMAT, METHOD, Point
 from bench_core.study.model import Study
 
@@ -106,7 +107,9 @@ def read_manifest(folder: Path) -> Manifest:
         data = json.loads((folder / MANIFEST).read_bytes())
         if data["format"] > FORMAT:
             raise BadInput(f"{folder} has format {data['format']}, and this benchbook reads {FORMAT}. Upgrade it.")
-        return msgspec.convert(data, Manifest)
+        manifest = msgspec.convert(data, Manifest)
+        manifest.plan.points = upgrade.plan(manifest.plan.study, manifest.plan.points)
+        return manifest
     except OSError:
         inside = sorted(folder.glob(f"*/{MANIFEST}")) if folder.is_dir() else []
         hint = f" Did you mean {inside[-1].parent}?" if inside else ""

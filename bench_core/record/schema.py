@@ -4,11 +4,13 @@ from typing import Any
 
 from msgspec import Struct, field, structs
 
-from bench_core.study.recipe import GRADED_TASKS, Open, Recipe, Users, typical
+from bench_core.shapes import SHAPES
+from bench_core.shapes.load import Load, typical
+from bench_core.study.recipe import GRADED_TASKS, Recipe
 
 FORMAT = 1
 METHOD = 1  # of measuring: runs of different methods are never compared
-ANALYSIS = 3  # of the figures and checks, which are recomputed from the rows
+ANALYSIS = 4  # of the figures and checks, which are recomputed from the rows
 # The client ended these requests, so they say nothing about the target: neither a success nor a failure.
 UNJUDGED = ("cancelled", "lost")
 
@@ -44,26 +46,34 @@ class Point(Struct, kw_only=True):
     @classmethod
     def of(cls, recipe: Recipe, **identity: Any) -> "Point":
         main = recipe.main
-        point = cls(recipe=recipe, load=main.shape, blocks=recipe.repeats, **identity)
+        point = cls(recipe=recipe, load=main.shape, blocks=recipe.repeats, **main.level(), **identity)
         point.input_tokens, point.output_tokens = typical(main.input_tokens), typical(main.output_tokens)
         point.input_spread = main.input_tokens if isinstance(main.input_tokens, dict) else None
         point.output_spread = main.output_tokens if isinstance(main.output_tokens, dict) else None
         point.shared_tokens, point.warmup, point.requests = main.shared_tokens, main.warmup, main.measured
-        if isinstance(main, Open):
-            point.rate_rps, point.time_scale = main.rate, main.time_scale
-        elif isinstance(main, Users):
-            point.users = main.users
-        else:
-            point.concurrency = main.streams
         if recipe.grader:
             point.task = main.text if main.text in GRADED_TASKS else "own"
         if recipe.search:  # its one block says that the search is over
             point.blocks = 1
         return point
 
+    @property
+    def traits(self) -> type[Load]:
+        """Of its shape."""
+        return SHAPES[self.load]
+
+    def led_by(self, label: str) -> "Point":
+        """The same point, as one of its loads sees it."""
+        if label == next(iter(self.recipe.loads)):
+            return self
+        same = ("id", "family", "scenario", "target", "notebook", "setting", "axes", "step_of", "sampling")
+        return Point.of(self.recipe.led_by(label), **{name: getattr(self, name) for name in same})
+
     def step(self, level: float) -> "Point":
         """A search has one point in the plan, and one more for each load that it tries."""
-        name, axis, level = ("users", "users", round(level)) if self.load == "users" else ("rate", "rate_rps", level)
+        assert self.traits.VARIED
+        name, axis, is_whole = self.traits.VARIED
+        level = round(level) if is_whole else level
         return Point.of(
             structs.replace(self.recipe.with_main(**{name: level}), search=None),
             id=f"{self.id}-{name}{level:g}".replace("/-", "/"),
@@ -87,7 +97,7 @@ class Request(Struct, kw_only=True, omit_defaults=True, gc=False):
     phase: str  # probe, warmup or measured
     status: str
     sent_s: float
-    load: str | None = None  # its label, where a recipe has several
+    load: str | None = None  # its label in the recipe
     index: int | None = None  # with the seed and the block's nonce, this gives the prompt
     scheduled_s: float | None = None
     connect_s: float | None = None
@@ -171,7 +181,7 @@ class Health(Struct, kw_only=True):
 
     lag_p99_s: float | None = None
     lag_max_s: float | None = None
-    first_token_lag_p99_s: float | None = None
+    first_token_lag_p99_s: float | None = None  # only the first release told it from the lag above
     cpu_share: float | None = None
     host: int = 0  # workers on one machine share this number
     clock_offset_s: float = 0.0

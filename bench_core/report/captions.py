@@ -1,11 +1,13 @@
-"""Definitions, n and caveats. They travel with every table and figure."""
+"""What was measured and on what, definitions and caveats. They travel with every table and chart."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from bench_core import metrics
 from bench_core.analysis.checks import CHECKS
 from bench_core.analysis.summary import BASES, Summary
-from bench_core.report.columns import quantity
+from bench_core.report import words
+from bench_core.report.columns import declared, quantity
 
 ORIGINS = ("simulated", "engine_level", "imported")  # findings that are said in full
 
@@ -15,17 +17,18 @@ def caption(
     keys: Iterable[str],
     note: str,
     has_intervals: bool,
-    asked: Iterable[str] = (),
     with_counts: bool = True,
 ) -> str:
-    """`keys` are the columns shown, and `asked` includes those that no row could fill."""
+    """`keys` are the columns shown."""
     keys, measured = list(keys), [point for point in points if point.requests_ok and with_counts]
     parts = [found.message for point in points for found in point.findings if found.code in ORIGINS]
-    parts += [note.strip(), *(quantity(key).definition for key in keys)]
+    parts += [note.strip(), subject(points), _better(points, keys), *(quantity(key).definition for key in keys)]
     if {"throughput_tok_s", "throughput_per_gpu_tok_s", "gain"} & set(keys):
         parts += _bases(measured)
     if measured:
-        parts += _counts(measured, list(asked))
+        parts += _counts(measured, keys)
+    if any("_p50_" in key for key in keys):
+        parts.append("p50 is the median.")
     if has_intervals:
         units = " or ".join(dict.fromkeys(point.interval_over for point in measured))
         parts.append(f"Intervals are 95%, over {units}." if units else "")
@@ -33,12 +36,67 @@ def caption(
     return " ".join(dict.fromkeys(filter(None, parts)))
 
 
-def brief(points: Sequence[Summary], note: str, has_intervals: bool) -> str:
-    """For the article. It names the hardware, and a figure that is not a measurement of ours still says so."""
+def brief(points: Sequence[Summary], keys: Iterable[str], note: str, has_intervals: bool) -> str:
+    """For the article. A number that is not a measurement of ours still says so."""
     origins = (CHECKS[code].words.capitalize() + "." for code in ORIGINS if any(code in p.codes for p in points))
-    hardware = list(dict.fromkeys(point.hardware for point in points))
-    on = f"On {' and '.join(map(str, hardware))}." if all(hardware) and len(hardware) in (1, 2) else ""
-    return " ".join(filter(None, [note, "Intervals are 95%." if has_intervals else "", on, *origins]))
+    parts = [note, subject(points), _better(points, keys), "Intervals are 95%." if has_intervals else "", *origins]
+    return " ".join(filter(None, parts))
+
+
+def footer(points: Sequence[Summary], keys: Iterable[str]) -> str:
+    """What goes into a chart's image, so that no copy of it is without."""
+    caveats = [_findings(points, "invalid", "Invalid"), _findings(points, "caveat", "Caveats")]
+    return " ".join(filter(None, [subject(points), _better(points, keys), *caveats]))
+
+
+def subject(points: Sequence[Summary]) -> str:
+    """The models, engines, hardware, lengths and SLO of these points."""
+    sent = [point for point in points if point.requests_ok]
+    parts = [
+        f"Measured: {served(points)}" if points else "",
+        ", at ".join(filter(None, [words.lengths(sent), words.loads(sent)])),
+    ]
+    slos = list(dict.fromkeys(words.slo(point.slo) for point in points if point.slo))
+    parts += [f"SLO: {'; or '.join(slos)}"] if slos else []
+    return " ".join(f"{part}." for part in parts if part)
+
+
+def served(points: Sequence[Summary]) -> str:
+    """As in "Qwen3-8B and Qwen3-32B with vLLM on H100"."""
+
+    def stated(values: Iterable[object], plural: str) -> str:
+        return words.listed((value for value in values if value and value != "reference"), 4, plural)
+
+    models = stated((model_name(point) for point in points), "models")
+    engines = stated((point.facts.get("engine") for point in points), "engines")
+    hardware = stated((point.hardware for point in points), "kinds of hardware")
+    if hardware and not all(point.hardware for point in points if point.requests_ok):
+        hardware += " and unstated hardware"
+    if points and all("simulated" in point.codes for point in points) and not (engines or hardware):
+        hardware = "a simulated server"
+    where = [f"with {engines}"] * bool(engines) + [f"on {hardware or 'unstated hardware'}"]
+    return " ".join([models or words.listed(point.target for point in points), *where]) if points else ""
+
+
+def model_name(point: Summary) -> str:
+    return str(point.facts.get("model") or "").rpartition("/")[2].removesuffix(".gguf")
+
+
+def _better(points: Sequence[Summary], keys: Iterable[str]) -> str:
+    own = declared(points)
+    shown = [own.get(key) or quantity(key) for key in keys]
+    sides: dict[str, dict[str, None]] = {}
+    for what in (what for what in shown if what.better):
+        sides.setdefault(what.better, {})[
+            in_a_sentence(re.sub(r" (p\d\d|mean|max)\b.*", "", what.label)).replace("TTFT", "time to first token")
+        ] = None
+    if sum(map(len, sides.values())) == 1:
+        return f"{next(iter(sides)).capitalize()} is better."
+    return " ".join(f"{side.capitalize()} is better for {words.listed(names, 9)}." for side, names in sides.items())
+
+
+def in_a_sentence(label: str) -> str:
+    return label if label[:2].isupper() else label[:1].lower() + label[1:]
 
 
 def _bases(points: list[Summary]) -> list[str]:
@@ -50,13 +108,13 @@ def _bases(points: list[Summary]) -> list[str]:
     return [f"Throughput in {', '.join(scenarios)}: {BASES[basis]}." for basis, scenarios in users.items()]
 
 
-def _counts(points: list[Summary], asked: list[str]) -> list[str]:
+def _counts(points: list[Summary], keys: list[str]) -> list[str]:
     fewest, most = (pick(point.requests_ok for point in points) for pick in (min, max))
-    parts = [f"n = {fewest:,}{f' to {most:,}' if most > fewest else ''} responses a point."]
+    parts = [f"Each measurement has {fewest:,}{f' to {most:,}' if most > fewest else ''} replies."]
     for rank in (95, 99):
         needed = metrics.RESPONSES_NEEDED[rank]
-        if fewest < needed and any(f"_p{rank}_" in key and key != "send_delay_p99_s" for key in asked):
-            parts.append(f"p{rank} is shown only from {needed} responses.")
+        if fewest < needed and any(f"_p{rank}_" in key and key != "send_delay_p99_s" for key in keys):
+            parts.append(f"p{rank} is shown only from {needed} replies.")
     return parts
 
 
@@ -65,12 +123,12 @@ def _findings(points: Sequence[Summary], severity: str, word: str) -> str:
     for point in points:
         for found in (found for found in point.findings if found.severity == severity):
             labels.setdefault(found.code, []).append(point.label)
-    listed = [f"{CHECKS[code].words} ({code}{_where(names, len(points))})" for code, names in labels.items()]
+    listed = [f"{CHECKS[code].words}{_where(names, len(points))}" for code, names in labels.items()]
     return f"{word}: {'; '.join(listed)}." if listed else ""
 
 
 def _where(labels: list[str], total: int) -> str:
     if len(labels) == total:
-        return ", every point" if total > 1 else ""
+        return ""
     names = list(dict.fromkeys(labels))
-    return f", {len(labels)} of {total} points{': ' + ', '.join(names) if len(names) <= 3 else ''}"
+    return f" ({words.listed(names, 3)}; {len(labels)} of {total} measurements)"

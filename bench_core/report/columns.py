@@ -1,5 +1,6 @@
 """How a column is named and measured wherever a reader meets it. A unit is declared, and never guessed."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from bench_core.analysis import summary
@@ -29,6 +30,11 @@ QUANTITIES = summary.QUANTITIES | {
     "params_b": Quantity("Parameters", "billions"),
     "active_params_b": Quantity("Active parameters", "billions"),
     "bandwidth_gb_s": Quantity("Bandwidth", "GB/s"),
+    "difference": Quantity("Difference", "share"),
+    "at_once": Quantity("Concurrency"),
+    "failed_share": Quantity("Failed", "share", "", "lower"),
+    "max_users": Quantity("Most users met"),
+    "missed_users": Quantity("Fewest users missed"),
     "gpu": Quantity("GPU"),
     "gpus": Quantity("GPUs"),
     "energy_wh": Quantity("GPU energy", "Wh"),
@@ -36,6 +42,21 @@ QUANTITIES = summary.QUANTITIES | {
     "power_w": Quantity("GPU power", "W"),
     "sm_clock_mhz": Quantity("SM clock", "MHz"),
 }
+
+
+def declared(points: Iterable[summary.Summary]) -> dict[str, Quantity]:
+    """What only the points can say: the metrics that notebooks define, and the currency of money."""
+    found: dict[str, Any] = {}
+    currency = ""
+    for point in points:
+        currency = currency or point.currency or ""
+        for name, about in ((name, each.about) for name, each in point.metrics.items() if each.about):
+            words = name.removesuffix("_s" if about["unit"] == "s" else "").replace("_", " ").capitalize()
+            found[name] = Quantity(about["label"] or words, about["unit"], "", about["better"])  # type: ignore[arg-type]
+    return found | {name: what._replace(unit=currency) for name, what in _MONEY.items()}
+
+
+_MONEY = {name: what for name, what in QUANTITIES.items() if what.unit == "money"}
 
 
 def quantity(key: str) -> Quantity:
@@ -61,12 +82,13 @@ def _fitting_unit(what: Quantity, typical: float) -> str:
     return {"bytes": "MB" if typical < 1e9 else "GB", "share": "%"}.get(what.unit, what.unit)
 
 
-def shown(key: str, spec: Any, typical: float) -> Shown:
+def shown(key: str, spec: Any, typical: float, own: Mapping[str, Quantity] | None = None) -> Shown:
     """`spec` is None, a label, or (label, unit, digits) with any of them None or left off."""
     label, unit, digits = (*(spec if isinstance(spec, tuple | list) else [spec]), None, None, None)[:3]
     if not (digits is None or (isinstance(digits, int) and 0 <= digits <= 12)):
         raise BadInput(f"{key}: digits must be a whole number from 0 to 12, as in (label, unit, 1).")
-    what = quantity(key)
+    what = (own or {}).get(key) or quantity(key)
+    what = what._replace(unit="") if what.unit == "money" else what
     if not what.unit and key.endswith("_s") and unit in UNITS["s"]:  # to ask for a unit of time says that it is one
         what = what._replace(unit="s")
     unit = unit or _fitting_unit(what, typical)

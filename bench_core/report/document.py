@@ -28,10 +28,11 @@ def anchor(point: str) -> str:
 
 
 def for_page(html: str, points: str) -> str:
-    """Links each cell that names a point to its place in `points`, and drops the markup that a page can spare."""
+    """Links each point and each metric to its place in `points`, and drops the markup that a page can spare."""
     html = re.sub(
         r'(<td class="\w+") data-point="(\w+)">([^<]*)',
         lambda cell: f'{cell[1]}><a href="{points}#{cell[2]}">{cell[3]}</a>',
         html,
     )
+    html = re.sub(r'<span data-metric="(\w+)">([^<]*)</span>', rf'<a href="{points}#metric-\1">\2</a>', html)
     return re.sub(r"</td>|</tr>", "", html).replace('<td class="number">', "<td>")

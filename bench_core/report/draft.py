@@ -39,6 +39,8 @@ def running_notebook() -> Notebook | None:
     if not cell.source:
         return None
     names = [os.environ.get(NOTEBOOK_VARIABLE), Path(os.environ.get("JPY_SESSION_NAME", "")).name]
+    if names[1] and not Path(names[1]).exists():  # it was renamed while open, which changes the time of its entry
+        names += map(str, sorted(Path().glob("*.ipynb"), key=lambda path: -path.stat().st_ctime_ns))
     for path in (*map(Path, filter(None, names)), workspace.named("notebooks", "report", workspace.home())):
         try:
             notebook = notebook_file.read(path.absolute())

@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from bench_core.errors import BadInput
 from bench_core.record import folder
 
 INDEX = ".exports.json"
@@ -18,6 +19,7 @@ class Exports:
         """`run` is the run that this folder is part of. Its files are that run's own, so none is set aside."""
         self.place, self._run_ids, self._run = place, sorted(run_ids), run
         self._written: dict[str, str] = {}
+        self._resumed = folder.read_manifest(run).resumed if run else []
         self._aside: Path | None = None
         self.remarks: list[str] = []
         index: dict[str, Any] = {"runs": self._run_ids, "files": {}}
@@ -41,6 +43,8 @@ class Exports:
         return True
 
     def write(self, files: dict[str, bytes]) -> None:
+        if self._run and folder.read_manifest(self._run).resumed != self._resumed:
+            raise BadInput("this run was resumed since the page was made. Run the cell with bc.Page(runs) again.")
         for name, data in files.items():
             path = self.place / name
             if (

@@ -14,6 +14,7 @@ from matplotlib import ticker
 from matplotlib.figure import Figure
 from PIL import Image
 
+from bench_core.analysis.statistics import is_absurd
 from bench_core.report import columns as naming
 from bench_core.report import legends, words
 
@@ -34,6 +35,7 @@ class Chart:
     caption: str
     png: bytes
     svg: bytes | None
+    brief: str  # the caption for an article
 
 
 def use_style() -> None:
@@ -68,6 +70,14 @@ def _is_number(column: pd.Series) -> bool:
     return bool(pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column))
 
 
+def _arms(rows: pd.DataFrame, key: str) -> list[pd.Series]:
+    """The same intervals that tables and text give, and so no absurd one."""
+    low, high = rows[f"{key}_low"].astype(float), rows[f"{key}_high"].astype(float)
+    is_share = naming.quantity(key).unit == "share"
+    is_shown = pd.Series([is_share or not is_absurd(*ends) for ends in zip(low, high, strict=True)], rows.index)
+    return [arm.clip(0).where(is_shown) for arm in (rows[key] - low, high - rows[key])]
+
+
 def _around_one(ax: Any, axis: Any) -> None:
     """A ratio goes on a log scale, where twice and half are as far from the line at 1."""
     ends = [*axis.get_data_interval(), 1]
@@ -89,8 +99,10 @@ class Drawing:
         colours: dict[str, str],
         specs: Mapping[str, Any],
         is_narrow: bool = False,
+        own: Mapping[str, Any] | None = None,
     ) -> None:
         """A narrow one stacks its panels, for the column of an article."""
+        self._own = own
         self._specs, most = specs, _MAX_STACKED if is_narrow else MAX_PANELS
         self.panels, self.left_out, self._colours = panels[:most], max(len(panels) - most, 0), colours
         self.keys, self.has_intervals = ("", ""), False
@@ -119,7 +131,7 @@ class Drawing:
             return
         for label, rows in part.groupby("label") if "label" in part and _is_number(part[y]) else [("", part)]:
             bars = {
-                name: [(rows[key] - rows[f"{key}_low"]).clip(0), (rows[f"{key}_high"] - rows[key]).clip(0)]
+                name: _arms(rows, key)
                 for name, key in (("xerr", x), ("yerr", y))
                 if {f"{key}_low", f"{key}_high"} <= set(rows) and rows[f"{key}_low"].notna().any()
             }
@@ -130,7 +142,7 @@ class Drawing:
 
     def _label(self, ax: Any, axis: Any, key: str, part: pd.DataFrame) -> None:
         if key == "Proportion":
-            axis.set_label_text("Share of responses (%)")
+            axis.set_label_text("Share of replies (%)")
             axis.set_major_formatter(ticker.PercentFormatter(1, symbol=""))
         if key not in part:
             return
@@ -144,7 +156,7 @@ class Drawing:
                 ax.set_ylim(part[key].nunique() - 0.5, -0.5)
             return
         largest = pd.concat(rows[key] for _, rows in self.panels).abs().max()
-        header, factor, *_ = naming.shown(key, self._specs.get(key), largest)
+        header, factor, *_ = naming.shown(key, self._specs.get(key), largest, self._own)
         axis.set_label_text(header)
         if key == "ratio" and part[key].min() > 0:
             _around_one(ax, axis)
@@ -165,17 +177,18 @@ class Drawing:
         axis.set_minor_locator(ticker.NullLocator())
         axis.set_major_formatter(lambda value, _: f"{round(value * factor, 9):,g}")
 
-    def finish(self, name: str, title: str, caption: str, mark: str, with_svg: bool) -> Chart:
+    def finish(self, name: str, title: str, caption: str, brief: str, mark: str, with_svg: bool) -> Chart:
         """The caption goes beside the image. `mark` goes into it, so that no copy of it is without."""
         title, caption = words.visible(title), words.visible(caption)
         if self.left_out:
-            caption += f" Not drawn: {words.counted(self.left_out, 'more panel')}. The tables hold all figures."
+            caption += f" Not drawn: {words.counted(self.left_out, 'more panel')}. The tables hold all values."
         if named := [len(ax.get_yticks()) for ax in self.axes if ax.yaxis.units is not None]:
             rows = math.ceil(len(self.panels) / self.columns)
             self.canvas.set_figheight((_ROW_INCHES * max(named) + 0.8) * rows + 0.5)
         self.canvas.suptitle(textwrap.fill(title, int(self.width * 9.5)), x=0.01, ha="left", fontweight="bold", size=11)
-        if mark:
-            self.canvas.supxlabel(mark, x=0.01, ha="left", fontsize=9, color="#a3210f")
+        mark = textwrap.fill(words.visible(mark), int(self.width * 16))
+        self.canvas.supxlabel(mark, x=0.01, ha="left", fontsize=7.5, color="#50555c")
+        self.canvas.set_figheight(self.canvas.get_figheight() + 0.13 * (mark.count("\n") + title.count("\n")))
         files: dict[str, bytes] = {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG keeps such a name as text
@@ -184,7 +197,7 @@ class Drawing:
                 self.canvas.savefig(out, format=kind, dpi=120, metadata={"Date": None} if kind == "svg" else None)
                 self.canvas.set_layout_engine("none")
                 files[kind] = out.getvalue()
-        return Chart(name, title, caption, _with_palette(files["png"]), files.get("svg"))
+        return Chart(name, title, caption, _with_palette(files["png"]), files.get("svg"), words.visible(brief))
 
 
 def _with_palette(png: bytes) -> bytes:

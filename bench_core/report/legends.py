@@ -51,6 +51,14 @@ def label_directly(ax: Any, part: pd.DataFrame, x: str, y: str, colours: dict[st
     return True
 
 
+def label_marks(ax: Any, x: pd.Series, y: pd.Series, texts: pd.Series) -> None:
+    taken: list[tuple[float, float]] = []
+    for across, up, text in zip(x, y, texts, strict=True):
+        if all(abs(across - a) > 0.05 * x.max() or abs(up - b) > 0.06 * y.max() for a, b in taken):
+            taken.append((across, up))
+            ax.annotate(text, (across, up), (4, 4), textcoords="offset points", size=7)
+
+
 def place_below(ax: Any, part: pd.DataFrame, colours: dict[str, str], inches: float) -> None:
     """The targets' legend is made anew, since seaborn hides a name with a leading underscore."""
     drawn = ax.get_legend()

@@ -1,7 +1,6 @@
 """What was measured, how and on what: the part of a report that lets others check it."""
 
 import os
-import shlex
 from urllib.parse import quote
 
 from msgspec import structs
@@ -10,24 +9,23 @@ from bench_core.analysis.comparisons import grouped
 from bench_core.analysis.loading import Run
 from bench_core.analysis.runs import Runs
 from bench_core.analysis.summary import BASES, Summary
-from bench_core.record import upgrade
 from bench_core.record.schema import Start
 from bench_core.report.output import Output
 from bench_core.report.table import build
 from bench_core.report.words import counted, seconds
-from bench_core.study import keys
-from bench_core.study.recipe import AnyLoad, Open, Recipe, Rounds, Users
+from bench_core.study.recipe import Recipe
 
 _GLOSSARY = {
     "Token": "The unit in which a model reads and writes: about three quarters of an English word.",
-    "Stream": "One user who is waiting for a reply. Four streams are four requests at once.",
+    "Concurrency": "The number of requests in flight at once.",
     "TTFT": "Time to first token: how long until the reply starts.",
     "Latency": "How long until the reply is complete.",
     "Prefill, decode": "Reading the prompt, and then writing the reply token by token.",
-    "Decode per stream": "How fast one user sees the text appear.",
+    "Decode speed": "How fast one user sees the text appear.",
     "Throughput": "Tokens written each second for all users together. It can rise while each user waits longer.",
     "p50, p95, p99": "The time within which half, 95% or 99% of the replies came.",
     "Interval (±)": "The range in which the true figure probably lies, judged by how much the repeats differed.",
+    "SLO": "Service level objective: the limits that a stated share of requests must meet.",
     "Confounder": "A second difference between two targets, which may be the real cause of a gap.",
 }
 
@@ -74,35 +72,20 @@ def _engines(runs: Runs, firsts: list[Summary], output: Output) -> None:
         pin = run.manifest.plan.models.get(f"{point.family}/{point.target}", {})
         if engine.get("command") or "file" in pin:
             model = {"file": pin.get("file"), "sha256": pin.get("sha256")}
-            settings = [f"{name}={value}" for name, value in engine.get("environment", {}).items()]
-            command = shlex.join(keys.masked([*settings, *engine.get("command", [])]))
+            command = point.command
             rows.append(engine | model | {"label": point.label, "command": command})
     columns = dict.fromkeys(["label", "build", "driver"])
     columns |= {"cpu_features": "Built for", "file": "Model file", "sha256": "SHA-256", "command": None}
     note = "The command is that of each target's first scenario."
     if rows:
-        output.table(build("engines", "Engines that the study started", rows, columns, note))
-
-
-def _load_words(load: AnyLoad) -> str:
-    if isinstance(load, Open):
-        schedule = "recorded" if load.text == "trace" else load.arrivals
-        return f"requests left on a {schedule} schedule, whatever the server did"
-    if isinstance(load, Users):
-        replies = "whole prompts of a trace" if load.text == "trace" else f"a history of {load.history} replies"
-        scaled = f", with lengths scaled by {load.length_scale:g}" if load.length_scale != 1 else ""
-        return f"each user sent {replies}, and paused for at most {seconds(load.max_think_s)} after each reply{scaled}"
-    if not isinstance(load, Rounds):
-        return "each stream was refilled at once"
-    measured = f", in {load.rounds} measured rounds after {load.warmup // load.streams} of warm-up"
-    return "requests left together from a barrier" + (measured if (load.rounds or 0) > 1 else "")
+        output.table(build("engines", "Engines that the study started", rows, columns, note, firsts, with_counts=False))
 
 
 def _recipe_words(recipe: Recipe, points: list[Summary]) -> str:
-    said = [_load_words(recipe.main)]
+    said = [recipe.main.describe()]
     if len(recipe.loads) > 1:
         said = [
-            "; and at the same time ".join(f"for {label}, {_load_words(load)}" for label, load in recipe.loads.items())
+            "; and at the same time ".join(f"for {label}, {load.describe()}" for label, load in recipe.loads.items())
         ]
     if recipe.grader:
         said = ["each item was asked once, with no prefix, and graded by a program"]
@@ -134,7 +117,7 @@ def _run_words(run: Run) -> str:
             f"Measured by {manifest.origin} on {manifest.started[:10]}, and recomputed by benchbook's method "
             f"{manifest.method} from that tool's own times and token counts; its latency ends at the last chunk."
         )
-    recipes = {point.scenario: upgrade.planned(point, run.study).recipe for point in reversed(manifest.plan.points)}
+    recipes = {point.scenario: point.recipe for point in reversed(manifest.plan.points)}
     measured = grouped((point for point in run.points if point.requests_ok), lambda point: point.scenario)
     region = f", in {run.study.client_region}" if run.study.client_region else ""
     return (
@@ -151,13 +134,14 @@ def methods(runs: Runs, output: Output) -> None:
     if any(run.manifest.origin == "benchbook" for run in runs.sources):
         said.append(
             "Times run from the write on an open connection: to the first token for TTFT, and to the finish reason for "
-            "latency. Failed requests were not retried, and are counted apart from the times. Unless a finding says "
+            "latency. Failed requests were not retried, and are counted apart from the times. Unless a warning says "
             "otherwise, token counts are the server's own, and input lengths include the chat template."
         )
     if bases := dict.fromkeys(point.throughput_basis for point in runs.summaries if point.requests_ok):
         said.append(f"Throughput is {'; or '.join(BASES[basis] for basis in bases)}.")
     output.heading("Methods")
-    output.text([" ".join([*said, "Intervals are 95%, with the repeat as the unit."])])
+    units = " or ".join(dict.fromkeys(point.interval_over for point in runs.summaries if point.latency_p50_s_low))
+    output.text([" ".join([*said, f"Intervals are 95%, over {units}." if units else ""]).strip()])
 
 
 def notebooks(runs: Runs, output: Output) -> None:

@@ -16,10 +16,12 @@ from IPython.display import display
 
 from bench_core.record.folder import slug
 from bench_core.report import reading, words, writers
+from bench_core.report.claims import Claim
 from bench_core.report.draft import Draft
 from bench_core.report.exports import Exports
 from bench_core.report.figure import Chart
 from bench_core.report.table import Table
+from bench_core.study.notebook_file import PROBLEM
 
 DRAFT, ARTICLE = "draft.md", "article.md"
 ARTICLE_SECTION = "article"
@@ -49,7 +51,6 @@ class Output:
     def __init__(self, exports: Exports | None = None, draft: Draft | None = None) -> None:
         self.exports, self._draft, self._file = exports, draft, DRAFT
         self.tables: dict[str, Table] = {}
-        self.frames: dict[str, pd.DataFrame] = {}  # what each table and figure was made from, by its name
         self.flow = Flow()
         self._owners: dict[tuple[str, str], Hashable] = {}
 
@@ -100,11 +101,14 @@ class Output:
         fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
         self._add(f"<pre>{escape(text)}</pre>", f"{fence}\n{text}\n{fence}")
 
-    def links(self, pages: dict[str, str]) -> None:
-        """To executed notebooks, by their text. The draft links to the notebook itself."""
-        items = "".join(f'<li><a href="{escape(url)}">{escape(text)}</a></li>' for text, url in pages.items())
-        lines = (f"- [{writers.markdown_text(text)}]({url.removesuffix('html')}ipynb)" for text, url in pages.items())
-        self._add(f"<ul>{items}</ul>", "\n".join(lines))
+    def links(self, pages: dict[str, str], is_listed: bool = True) -> None:
+        """By their texts. In place of an executed notebook's page, Markdown links to the notebook itself."""
+        items = [f'<a href="{escape(url)}">{escape(text)}</a>' for text, url in pages.items()]
+        lines = [f"[{writers.markdown_text(text)}]({re.sub('html$', 'ipynb', url)})" for text, url in pages.items()]
+        if is_listed:
+            self._add(f"<ul><li>{'</li><li>'.join(items)}</li></ul>", "\n".join(f"- {line}" for line in lines))
+        else:
+            self._add(f"<p>{' · '.join(items)}</p>", " · ".join(lines))
 
     def table(self, table: Table) -> None:
         self.tables[table.name] = table
@@ -112,7 +116,11 @@ class Output:
         if self.exports:
             files = {f"tables/{table.name}.{kind}": data for kind, data in writers.files(table).items()}
             more = f"{len(table.rows)} rows; scroll for the rest. " if len(table.rows) > _ROWS_IN_VIEW else ""
+            defined = " ".join(
+                f'<span data-metric="{key}">{escape(label)}</span>' for key, label in table.metrics.items()
+            )
             html += f'<p class="files">{more}This table as {self._export(files)}</p>'
+            html += f'<p class="files">Definition and code of {defined}</p>' if defined else ""
         self._add(html, writers.markdown(table))
 
     def chart(self, chart: Chart) -> None:
@@ -122,9 +130,25 @@ class Output:
         html = f'<p class="caption">{escape(chart.caption)}</p>'
         if self.exports:
             files = {f"figures/{chart.name}.png": chart.png, f"figures/{chart.name}.svg": chart.svg or b""}
-            html += f'<p class="files">This figure as {self._export(files)}</p>'
+            html += f'<p class="files">This chart as {self._export(files)}</p>'
         image = f"![{writers.markdown_text(chart.title)}](figures/{chart.name}.png)"
         self._add(html, f"{image}\n\n{writers.markdown_caption(chart.title, chart.caption)}")
+
+    def claims(self, claims: Sequence[Claim]) -> None:
+        """Each leads to the table that holds its numbers."""
+        items, lines = [], []
+        for claim in claims:
+            heading, text = words.visible(f"{claim.heading}."), words.visible(claim.text)
+            link = f' <a href="#table-{claim.table}">Table</a>' if claim.table else ""
+            items.append(f"<li><b>{escape(heading)}</b> {escape(text)}{link}</li>")
+            link = f" [Table](tables/{claim.table}.md)" if claim.table else ""
+            lines.append(f"- **{writers.markdown_text(heading)}** {writers.markdown_text(text)}".rstrip() + link)
+        self._add(f"<ul>{''.join(items)}</ul>", "\n".join(lines))
+
+    def problem(self, text: str) -> None:
+        """Of a notebook's code. The runner finds it in the executed notebook, by its metadata."""
+        html = f'<div class="warning"><p>{escape(text)}</p></div>'
+        self._display({"text/html": html, "text/plain": text}, {PROBLEM: text})
 
     def aside(self, html: str, plain: str = "") -> None:
         """For the screen only."""
@@ -162,6 +186,66 @@ class Output:
         display(data, metadata=metadata, raw=True)
 
 
+class Recording(Output):
+    """What one section showed. It is run once, and then played wherever it is shown."""
+
+    def __init__(self, parent: Output) -> None:
+        super().__init__(parent.exports)
+        self.draws, self._owners = parent.draws, parent._owners
+        self.charts: dict[str, Chart] = {}
+        self.stated: list[Claim] = []
+        self.frames: dict[str, pd.DataFrame] = {}  # what each table and chart was made from, by the name that it asked
+        self.names: dict[tuple[str, str], str] = {}  # and the name that it got
+        self.problems: list[str] = []
+        self._calls: list[Callable[[Output], None]] = []
+
+    def article(self, title: str) -> "Output":
+        """What is played after this goes into article.md."""
+        output = Recording(self)
+        output._file, output.flow, output.problems = ARTICLE, self.flow, self.problems
+        self._keep(lambda target: output.play(target.article(title)))
+        return output
+
+    def play(self, output: Output) -> None:
+        for call in self._calls:
+            call(output)
+
+    def _keep(self, call: Callable[[Output], None], is_result: bool = True) -> None:
+        self._calls.append(call)
+        self.flow.shown += is_result
+
+    def own_name(self, kind: str, name: str) -> str:
+        self.names[kind, name] = super().own_name(kind, name)
+        return self.names[kind, name]
+
+    def hold(self, prose: str | None) -> None:
+        self._keep(lambda output: output.hold(prose), is_result=False)
+
+    def text(self, lines: Sequence[Line], warning: bool = False) -> None:
+        self._keep(lambda output: output.text(lines, warning))
+
+    def table(self, table: Table) -> None:
+        self.tables[table.name] = table
+        self._keep(lambda output: output.table(table))
+
+    def chart(self, chart: Chart) -> None:
+        self.charts[chart.name] = chart
+        self._keep(lambda output: output.chart(chart))
+
+    def claims(self, claims: Sequence[Claim]) -> None:
+        self._keep(lambda output: output.claims(claims))
+
+    def problem(self, text: str) -> None:
+        self.problems.append(text)
+        self._keep(lambda output: output.problem(text), is_result=False)
+
+    def aside(self, html: str, plain: str = "") -> None:
+        self._keep(lambda output: output.aside(html, plain), is_result=False)
+
+    def _add(self, html: str, markdown: str) -> None:
+        self._keep(lambda output: output._add(html, markdown))
+
+
 class Silent(Output):
     """Keeps the tables and the sentences, and draws nothing."""
 
@@ -170,9 +254,28 @@ class Silent(Output):
     def __init__(self) -> None:
         super().__init__()
         self.sentences: list[str] = []
+        self.problems: list[str] = []
+        self.article_parts: list[str] = []  # as Markdown
+
+    def claims(self, claims: Sequence[Claim]) -> None:
+        self.sentences.extend(f"{claim.heading}. {claim.text}".strip() for claim in claims)
+        super().claims(claims)
+
+    def problem(self, text: str) -> None:
+        self.problems.append(text)
+
+    def table(self, table: Table) -> None:
+        self.tables[table.name] = table
+        if self.is_article:
+            super().table(table)
 
     def text(self, lines: Sequence[Line], warning: bool = False) -> None:
         self.sentences.extend(line if isinstance(line, str) else " ".join(line) for line in lines)
+        super().text(lines, warning)
+
+    def _add(self, html: str, markdown: str) -> None:
+        if self.is_article:
+            self.article_parts.append(markdown)
 
     def _display(self, data: dict[str, str], metadata: dict[str, object] | None = None) -> None:
         return

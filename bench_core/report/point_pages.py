@@ -1,7 +1,8 @@
 """Where a click on a row leads: each point's findings, its repeats, some of its requests, its files and its code."""
 
 import os
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
@@ -12,31 +13,78 @@ from bench_core.analysis.loading import Run
 from bench_core.analysis.runs import Runs
 from bench_core.analysis.summary import Summary
 from bench_core.report import table, words, writers
+from bench_core.report.definitions import definitions
 from bench_core.report.document import anchor, document, for_page
 
 REQUESTS_SHOWN, FAILURES_SHOWN = 6, 2
 _OF_A_REQUEST = dict.fromkeys(["repeat", "ttft_s", "latency_s", "input_tokens", "output_tokens", "status", "error"])
 _OF_A_REQUEST |= {"request": "Request id"}
+_CSV_ROWS, _CSV_FILES = 5000, 200
+_ITEMS_SHOWN, _LETTERS = 5000, 160
 _FILES = ("requests.parquet", "chunks.parquet", "telemetry.parquet", "log.jsonl")
+
+
+def _csv_names(runs: Runs) -> dict[str, str]:
+    """By point. A long run's rows are too many to keep twice, and the command prints them."""
+    counts = {point.id: point.requests_ok + point.requests_failed for point in runs.summaries}
+    fitting = [name for name, count in counts.items() if 0 < count <= _CSV_ROWS]
+    is_small = len(fitting) <= _CSV_FILES
+    return {name: f"requests/{anchor(name)}.csv" for name in fitting if is_small}
+
+
+def requests_csv(rows: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula starts with a quote."""
+    rows = rows.dropna(axis="columns", how="all")
+    texts = rows.select_dtypes(["str", "category"]).astype("str")
+    return str(
+        rows.assign(**texts.replace(r"^(?=\s*[=+@-])", "'", regex=True)).to_csv(index=False, lineterminator="\n")
+    )
+
+
+def _points(runs: Runs) -> Iterator[tuple[Run, Summary, pd.DataFrame]]:
+    for run in runs.sources:
+        for name, part in run.parts.items():
+            at = part.requests.groupby("point", observed=True).indices
+            for point in (point for point in runs.summaries if (point.run, point.part) == (run.manifest.id, name)):
+                yield run, point, part.requests.iloc[at.get(point.planned_id, [])]
+
+
+def request_files(runs: Runs) -> dict[str, bytes]:
+    names = _csv_names(runs)
+    return {names[point.id]: requests_csv(rows).encode() for _, point, rows in _points(runs) if point.id in names}
 
 
 def points_page(runs: Runs, out: Path) -> bytes:
     sections = ['<h1>Each point</h1>\n<p><a href="index.html">Back to the report</a></p>']
-    settings = {row["id"]: row for row in runs.points.to_dict("records")}
-    keys = [*words.settings_of(runs.points), "rate_rps"]
-    for run in runs.sources:
-        for name, part in run.parts.items():
-            measured = part.requests.loc[part.requests.phase == "measured", ["point", *_OF_A_REQUEST]]
-            rows, links = measured.groupby("point", observed=True).indices, _links(run, name, out)
-            for point in (point for point in runs.summaries if (point.run, point.part) == (run.manifest.id, name)):
-                title = f"{point.label}: {words.setting(settings[point.id], keys)}"
-                own = measured.iloc[rows.get(point.planned_id, [])]
-                sections.append(
-                    f'<section id="{anchor(point.id)}"><h2>{_text(title)}</h2>\n'
-                    f"{_verdict(point)}{_repeats(point)}{_requests(own)}"
-                    f"<p>In the raw files its <i>point</i> is {_text(point.planned_id)}. {links}</p></section>"
-                )
-    return document(runs.sources[0].study.name, for_page("\n".join(sections), ""), with_script=False)
+    settings = {row["id"]: row for row in runs.loads.to_dict("records")}
+    keys, files = [*words.settings_of(runs.points), "rate_rps"], _csv_names(runs)
+    for run, point, rows in _points(runs):
+        command = f"<code>benchbook requests RUN {_text(shlex.quote(point.planned_id))}</code> prints all its requests."
+        whole = f'<a href="{files[point.id]}" download>All its requests as CSV</a> ·' if point.id in files else command
+        for load in point.loads:
+            title = f"{load.label}: {words.setting(settings[load.id], [*keys, *['name'] * bool(point.classes)])}"
+            own = rows[(rows.phase == "measured") & (rows.load == load.name)]
+            sections.append(
+                f'<section id="{anchor(load.id)}"><h2>{_text(title)}</h2>\n'
+                f"{_verdict(load)}{_repeats(load)}{_items(own)}{_requests(own[list(_OF_A_REQUEST)])}"
+                f"<p>In the raw files its <i>point</i> is {_text(point.planned_id)}. {whole} "
+                f"{_links(run, point.part, out)}</p></section>"
+            )
+    return document(runs.sources[0].study.name, for_page("\n".join([*sections, definitions()]), ""), with_script=False)
+
+
+def _items(measured: pd.DataFrame) -> str:
+    graded = measured[measured.correct.notna()].sort_values("item").head(_ITEMS_SHOWN)
+    rows = [
+        {"item": row.item + 1, "grade": "right" if row.correct else "wrong"}
+        | {
+            key: text[:_LETTERS] + "…" * (len(text) > _LETTERS)
+            for key in ("prompt", "reply", "expected")
+            if isinstance(text := getattr(row, key), str)
+        }
+        for row in graded.itertuples()
+    ]
+    return _table("Its graded items", rows, dict.fromkeys(["item", "grade", "prompt", "reply", "expected"]))
 
 
 def _text(text: str) -> str:
@@ -45,7 +93,7 @@ def _text(text: str) -> str:
 
 def _verdict(point: Summary) -> str:
     findings = "".join(f"<li>{_text(f'{f.code} ({f.severity}): {f.message}')}</li>" for f in point.findings)
-    return f"<p>Verdict: <b>{point.verdict}</b>.</p>" + (f"<ul>{findings}</ul>\n" if findings else "\n")
+    return f"<p>Validity: <b>{point.verdict}</b>.</p>" + (f"<ul>{findings}</ul>\n" if findings else "\n")
 
 
 def _repeats(point: Summary) -> str:

@@ -4,12 +4,12 @@ from collections import Counter
 
 import pandas as pd
 
+from bench_core.analysis.checks import CHECKS
 from bench_core.analysis.comparisons import grouped
+from bench_core.analysis.cross_checks import ABSENT, AGREED, DISAGREED
 from bench_core.analysis.runs import Runs
 from bench_core.analysis.summary import Summary
-from bench_core.analysis.witnesses import ABSENT, AGREED, DISAGREED
 from bench_core.report import words
-from bench_core.report.columns import quantity
 from bench_core.report.output import Output
 from bench_core.report.table import Table, build
 
@@ -29,6 +29,8 @@ def status(runs: Runs, output: Output) -> None:
             warnings.append(f"This run is unfinished: {run.manifest.reason or 'it is still running'}.{_missing(own)}")
     if warnings:
         output.text(list(dict.fromkeys(warnings)), warning=True)
+    for problem in dict.fromkeys(problem for run in runs.sources for problem in run.problems):
+        output.problem(problem)
     plans = [run.manifest.plan for run in runs.sources]
     changes = [line for plan in plans for line in plan.notes]
     changes += [f"Run with {' '.join(plan.overrides)}" for plan in plans if plan.overrides]
@@ -42,44 +44,61 @@ def _missing(points: list[Summary]) -> str:
     return f" Missing in whole or in part: {', '.join(lacking[:6])}{more}." if lacking else ""
 
 
-def main_table(runs: Runs) -> Table:
-    points = _main_points(runs)
+def tables(runs: Runs) -> list[Table]:
+    """A row for each load of each point: those of the speed tests, and those of all other scenarios."""
+    rows = runs.loads
+    speed, other = rows[rows.speed_test], rows[~rows.speed_test]
+    if speed.empty or other.empty:
+        return [_table(runs, rows, "results", "Speed of each point")]
+    return [
+        _table(runs, speed, "results", "Speed of each point"),
+        _table(runs, other, "other-results", "The other scenarios"),
+    ]
+
+
+def _table(runs: Runs, points: pd.DataFrame, name: str, title: str) -> Table:
     times = [f"{name}_p{rank}_s" for name in ("ttft", "latency") for rank in (50, 95, 99)]
     counts = ["requests_ok", "requests_failed", "requests_rate_limited"]
-    figures = ["rate_rps", *times, "decode_tok_s", "throughput_tok_s", "accuracy", *counts, "verdict", "because"]
-    if runs.findings.code[runs.findings.point.isin(points.id)].eq("stalls").any():
+    figures = ["rate_rps", *times, "decode_tok_s", "throughput_tok_s", "accuracy", "attainment", *counts]
+    figures += ["verdict", "because"]
+    behind = [runs.by_id[name] for name in points.id]
+    if any("stalls" in point.codes for point in behind):
         figures.insert(figures.index("accuracy"), "longest_gap_s")
     if points.stopped_because.notna().any():
         figures[-2:-2] = ["repeats", "stopped_because"]
-    rows = [row | {key: row[key] or None for key in counts[1:]} for row in points.to_dict("records")]
-    model = points.model.iloc[0]
-    is_unsaid = points.model.nunique(dropna=False) == 1 and words.known(model) and model != points.label.iloc[0]
-    note = f"Model: {model}. {words.fixed(points)}" if is_unsaid else words.fixed(points)
-    columns = words.keys(points, "concurrency") | dict.fromkeys(figures)
-    table = build("results", "Speed of each point", rows, columns, note, [runs.by_id[name] for name in points.id])
+    rows = [
+        row | {key: row[key] or None for key in counts[1:]} | {"because": in_words(point)}
+        for row, point in zip(points.to_dict("records"), behind, strict=True)
+    ]
+    columns = words.keys(points, "concurrency") | ({"name": None} if any(point.classes for point in behind) else {})
+    table = build(name, title, rows, columns | dict.fromkeys(figures), "", behind)
     table.is_index = True
     return table
 
 
-def _main_points(runs: Runs) -> pd.DataFrame:
-    return runs.points[runs.points.speed_test] if runs.points.speed_test.any() else runs.points
-
-
-def comparison_table(runs: Runs) -> Table | None:
-    """For the terminal, which has no room for the report's wide one."""
-    compared = runs.compare(_main_points(runs))
-    if compared.empty:
-        return None
-    compared = compared.assign(result=words.results(compared), metric=compared.metric.map(lambda m: quantity(m).label))
-    columns = words.keys(compared, "concurrency") | {"base": "Against", "metric": None, "result": "Ratio and verdict"}
-    also = ", ".join(compared.confounders.explode().dropna().unique())
-    notes = ["Target ÷ baseline, with its 95% interval.", words.allowance(compared), also and f"Also differs: {also}."]
-    return build("comparison", "Comparisons", compared.to_dict("records"), columns, " ".join(filter(None, notes)))
+def in_words(point: Summary) -> str | None:
+    """Why it is not simply valid."""
+    if point.verdict == "skipped" or not point.because:
+        return point.because
+    return "; ".join(CHECKS[code].words for code in point.because.split(", "))
 
 
 def results(runs: Runs, output: Output) -> None:
     output.heading("Results")
-    output.table(main_table(runs))
+    for table in tables(runs):
+        output.table(table)
+    failing = runs.failures[runs.failures.requests_failed > 0].replace({"requests_rate_limited": {0: None}})
+    if len(failing):
+        columns = {
+            "label": None,
+            "sent": "Requests",
+            "requests_failed": None,
+            "requests_rate_limited": None,
+            "failed_share": None,
+        }
+        behind = [point for point in runs.summaries if point.label in set(failing.label)]
+        note = "All measured requests of each target, but for those at a load that missed an SLO."
+        output.table(build("failed-requests", "Failed requests", failing.to_dict("records"), columns, note, behind))
 
 
 def validity(runs: Runs, output: Output) -> None:
@@ -88,11 +107,11 @@ def validity(runs: Runs, output: Output) -> None:
         output.text(["No check found anything."])
     else:
         _findings(runs, output)
-    _witnesses(runs, output)
+    _cross_checks(runs, output)
 
 
-def _witnesses(runs: Runs, output: Output) -> None:
-    """Points of a target whose witnesses said the same share a row."""
+def _cross_checks(runs: Runs, output: Output) -> None:
+    """Points of a target whose cross-checks said the same share a row."""
     rows, measured = [], [point for point in runs.summaries if point.witnesses]
     for same in grouped(measured, lambda point: (point.label, *point.witnesses.items())):
         said = same[0].witnesses
@@ -102,11 +121,11 @@ def _witnesses(runs: Runs, output: Output) -> None:
         )
     columns = {"label": None, "where": None, AGREED: "Confirmed", DISAGREED: "Contradicted", ABSENT: None}
     note = (
-        "Each claim is held against a second witness: the events of the stream, the prompt's own size, or the "
-        "server's counters. For the counters of a server that the study does not start, give `metrics_urls`."
+        "Each of these is compared with a second source: the events of the stream, the prompt's own size, or the "
+        "server's counters. For the counters of a server that the study does not start, give metrics_urls."
     )
     if rows:
-        output.table(build("witnesses", "Second witnesses", rows, columns, note))
+        output.table(build("witnesses", "Cross-checks", rows, columns, note, measured, with_counts=False))
 
 
 def _where(runs: Runs, ids: list[str], labels: list[str]) -> str:
@@ -127,11 +146,13 @@ def _findings(runs: Runs, output: Output) -> None:
         labels = list(same.label.unique())
         where = _where(runs, list(same.point), labels)
         label = ", ".join(labels) if len(labels) < 4 else f"{len(labels)} targets"
-        rows.append(same.iloc[0].to_dict() | {"label": label, "where": where})
+        rows.append(
+            same.iloc[0].to_dict() | {"label": label, "where": where, "message": same.message.iloc[0].replace("`", "")}
+        )
     rows.sort(key=lambda row: _SEVERITIES.index(row["severity"]))
     columns = dict.fromkeys(["label", "where", "severity"]) | {
-        "code": "Finding",
+        "code": "Check",
         "message": "What was seen, and what to do",
     }
     note = "Do not quote an invalid point. Quote a point that has caveats with them."
-    output.table(build("findings", "Findings", rows, columns, note))
+    output.table(build("findings", "Warnings and notes", rows, columns, note, runs.summaries, with_counts=False))

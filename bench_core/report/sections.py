@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,33 +25,37 @@ class Analysis:
 class Sections:
     def __init__(self, runs: Runs, only_shipped: bool = False) -> None:
         self._runs, self._only_shipped = runs, only_shipped
-        self._read: dict[Path, Notebook] = {}
 
-    def _notebooks(self, own: Path | None, usual: str) -> list[Notebook]:
-        """The user's first. Ours stands in for any section that it lacks, as an older copy lacks them all."""
-        paths = dict.fromkeys(filter(None, [None if self._only_shipped else own, trusted.shipped(usual)]))
-        for path in paths.keys() - self._read.keys():
-            self._read[path] = notebook_file.read(path)
-        return [self._read[path] for path in paths]
-
+    @cached_property
     def _of_report(self) -> list[Notebook]:
-        report = self._notebooks(trusted.report_notebook(self._runs.sources[0].study), "report")
-        return [*report, *self._notebooks(trusted.by_name("history"), "history")]
+        return list(map(notebook_file.read, trusted.report_notebooks(self._runs.sources[0].study, self._only_shipped)))
 
-    def _of_parts(self) -> Iterator[tuple[Run, str, str, list[Notebook]]]:
+    @cached_property
+    def _of_parts(self) -> list[tuple[Run, str, str, Notebook | None]]:
+        found = []
         for run in self._runs.sources:
             for part, scenario in {
                 point.part: point.scenario for point in run.points if point.part in run.parts
             }.items():
-                own = trusted.scenario_notebook(run.study, scenario)
-                yield run, part, scenario, self._notebooks(own, run.study.scenario(scenario).notebook)
+                path = trusted.scenario_notebook(run.study, scenario, self._only_shipped)
+                found.append((run, part, scenario, notebook_file.read(path) if path else None))
+        return found
 
     def of_scenarios(self) -> list[str]:
-        notebooks = (notebook for *_, notebooks in self._of_parts() for notebook in notebooks)
-        return list(dict.fromkeys(name for notebook in notebooks for name in notebook.sections))
+        return list(dict.fromkeys(name for *_, notebook in self._of_parts if notebook for name in notebook.sections))
 
     def of_report(self) -> list[str]:
-        return list(dict.fromkeys(name for notebook in self._of_report() for name in notebook.sections))
+        return list(dict.fromkeys(name for notebook in self._of_report for name in notebook.sections))
+
+    def with_claims(self) -> list[str]:
+        cells = (cell for notebook in self._of_report for cell in notebook.cells if cell.is_code)
+        claiming = (
+            name
+            for cell in cells
+            if "page.claim(" in cell.source or "page.compare(" in cell.source
+            for name in cell.sections
+        )
+        return list(dict.fromkeys([*claiming, *self.of_scenarios()]))
 
     def known(self) -> set[str]:
         ours = (notebook_file.read(path) for path in workspace.SHIPPED.glob("notebooks/*.ipynb"))
@@ -59,18 +64,18 @@ class Sections:
     def find(self, name: str) -> list[Analysis]:
         """Scenarios whose cells and own parameters are the same are analysed together."""
         found: dict[str, Analysis] = {}
-        for run, part, scenario, notebooks in self._of_parts():
-            if notebook := next((notebook for notebook in notebooks if notebook.section(name)), None):
+        for run, part, scenario, notebook in self._of_parts:
+            if notebook and notebook.section(name):
                 settings = run.study.scenario(scenario)
-                values = settings.model_dump(mode="json", context={"folder": run.path.resolve()}) | settings.parameters
                 same = json.dumps([[cell.source for cell in notebook.section(name)], settings.parameters])
-                analysis = found.setdefault(same, Analysis(notebook, values, set()))
+                analysis = found.setdefault(same, Analysis(notebook, settings.values(run.path.resolve()), set()))
                 analysis.parts = {*(analysis.parts or ()), (run.manifest.id, part)}
-        report = [Analysis(notebook) for notebook in self._of_report() if notebook.section(name)]
+        report = [Analysis(notebook) for notebook in self._of_report if notebook.section(name)]
         return list(found.values()) or report[:1]
 
     def lacking(self) -> Iterator[Path]:
-        """The folders of the parts whose notebook this machine does not have, as the author ran it."""
-        for run, part, scenario, notebooks in self._of_parts():
-            if run.manifest.plan.inputs.get(f"{scenario}.notebook") not in [book.fingerprint for book in notebooks]:
+        """The folders of the parts whose own notebook this machine does not have, as the author ran it."""
+        for run, part, scenario, notebook in self._of_parts:
+            pinned = run.manifest.plan.inputs.get(f"{scenario}.notebook")
+            if notebook is None or (pinned and pinned != notebook.fingerprint and not trusted.is_released(pinned)):
                 yield run.path / part

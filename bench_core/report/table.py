@@ -2,22 +2,26 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from statistics import median
 from typing import Any, NamedTuple
 
-from bench_core.analysis.summary import Summary
+import pandas as pd
+
+from bench_core.analysis.statistics import is_absurd
+from bench_core.analysis.summary import Quantity, Summary
 from bench_core.errors import BadInput
 from bench_core.report import columns as naming
 from bench_core.report import words
-from bench_core.report.captions import caption
+from bench_core.report.captions import brief, caption
 from bench_core.report.words import known
 
 Row = Mapping[str, Any]
 # For each key: None, a label, or (label, unit, digits) with any of them None or left off.
 Columns = Mapping[str, Any]
 BLANK = "–"
+_STATED = ("rate_rps", "offered_rps", "max_rate_rps", "missed_rate_rps", "cost_per_hour", "params_b", "active_params_b")
 _LOPSIDED = 1.25  # one arm of an interval is this many times as long as the other
 
 
@@ -38,6 +42,8 @@ class Table:
     rows: list[list[Cell]]
     keys: int = 1  # how many of the first columns tell the rows apart
     is_index: bool = False  # it has a row for every point, and a page shows it whole
+    brief: str = ""  # the caption for an article, which defines the terms and gives the caveats itself
+    metrics: dict[str, str] = field(default_factory=dict)  # the labels of those that it shows
 
     def __post_init__(self) -> None:
         self.title, self.caption = words.visible(self.title), words.visible(self.caption)
@@ -55,27 +61,37 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, float) and abs(value) < float("inf")
 
 
-def _column(key: str, spec: Any, rows: Sequence[Row]) -> tuple[str, list[Cell]]:
+def _ends(row: Row, key: str) -> tuple[float, float] | None:
+    low, high = (row.get(f"{key}_{end}") for end in ("low", "high"))
+    is_share = key in ("accuracy", "attainment")  # these have a column for their interval
+    return (low, high) if _is_number(low) and _is_number(high) and not (is_share or is_absurd(low, high)) else None  # type: ignore[return-value]
+
+
+def _column(key: str, spec: Any, rows: Sequence[Row], own: Mapping[str, Quantity]) -> tuple[str, list[Cell]]:
     values = [words.level(row, key) for row in rows]
     numbers: list[float] = [value for value in values if _is_number(value)]
-    header, factor, digits, has_unit = naming.shown(key, spec, abs(median(numbers)) if numbers else 0)
-    is_stated = digits is None and not has_unit and all(len(f"{number:g}") < 6 for number in numbers)
-    digits = words.digits_for(number * factor for number in numbers) if digits is None else digits
+    header, factor, digits, has_unit = naming.shown(key, spec, abs(median(numbers)) if numbers else 0, own)
+    is_short = not has_unit and all(len(f"{number:g}") < 6 for number in numbers)
+    is_count = factor == 1 and not naming.quantity(key).better and all(float(n).is_integer() for n in numbers)
+    is_stated = digits is None and (is_short or is_count or key in _STATED)
+    intervals = [_ends(row, key) if _is_number(value) else None for row, value in zip(rows, values, strict=True)]
+    is_lopsided = any(e and e[1] - v > _LOPSIDED * (v - e[0]) > 0 for e, v in zip(intervals, values, strict=True))
     cells = []
-    for row, value in zip(rows, values, strict=True):
+    for value, ends in zip(values, intervals, strict=True):
         if not _is_number(value):
             cells.append(Cell(_words(value)))
             continue
-        shown, ends = value * factor, [row.get(f"{key}_{end}", None) for end in ("low", "high")]
-        text, half = f"{shown:,g}" if is_stated else f"{shown:,.{digits}f}", None
-        span = None
-        if all(map(_is_number, ends)) and key not in ("accuracy", "attainment"):
+        shown = value * factor if is_stated else words.rounded(value * factor) if digits is None else value * factor
+        places = words.places(shown) if digits is None else digits
+        text, half, span = words.plain(shown) if is_stated else f"{shown:,.{places}f}", None, None
+        if ends:
             half = (ends[1] - ends[0]) / 2 * factor
-            half = round(half, digits) or (10.0**-digits if half else 0)  # "± 0" would claim too much
-            if ends[1] - value > _LOPSIDED * (value - ends[0]) > 0:
-                span = round(ends[0] * factor, digits), round(ends[1] * factor, digits)
-            text += f" ({span[0]:,.{digits}f}–{span[1]:,.{digits}f})" if span else f" ± {half:,.{digits}f}"
-        cells.append(Cell(text, shown if is_stated else round(shown, digits), half, span))
+            half = round(half, places) or (10.0**-places if half else 0)  # "± 0" would claim too much
+            texts = [words.number(end * factor) if digits is None else f"{end * factor:,.{digits}f}" for end in ends]
+            if is_lopsided:  # one notation for the whole column
+                span = float(texts[0].replace(",", "")), float(texts[1].replace(",", ""))
+            text += f" ({texts[0]}–{texts[1]})" if span else f" ± {half:,.{places}f}"
+        cells.append(Cell(text, shown if is_stated else round(shown, places), half, span))
     return header, cells
 
 
@@ -104,20 +120,31 @@ def build(
     with_counts: bool = True,
 ) -> Table:
     """Columns that no row can fill are left out. The caption speaks of `points`."""
-    made = {key: _column(key, spec, rows) for key, spec in columns.items() if is_filled(key, rows)}
+    own = naming.declared(points)
+    made = {key: _column(key, spec, rows, own) for key, spec in columns.items() if is_filled(key, rows)}
     has_intervals = any(cell.half_width is not None for _, cells in made.values() for cell in cells)
-    text = caption(points, made, note, has_intervals, columns, with_counts)
+    text = caption(points, made, note, has_intervals, with_counts)
     ids = {point.id for point in points}
     for key in (key for key in (pivot[1] if pivot else list(made)[:1]) if key in made):
-        header, own = made[key]
+        header, column = made[key]
         made[key] = (
             header,
-            [c._replace(point=r["id"]) if r.get("id") in ids else c for c, r in zip(own, rows, strict=True)],
+            [c._replace(point=r["id"]) if r.get("id") in ids else c for c, r in zip(column, rows, strict=True)],
         )
     headers, cells = zip(*(_pivoted(made, rows, *pivot) if pivot else made.values()), strict=True)
-    naming_keys = ["label", "family", "rate_rps", *words.SETTINGS, *(axis for point in points for axis in point.axes)]
+    naming_keys = [
+        "label",
+        "name",
+        "family",
+        "rate_rps",
+        *words.SETTINGS,
+        *(axis for point in points for axis in point.axes),
+    ]
     keys = len(list(takewhile(naming_keys.__contains__, (key for key in made if not pivot or key != pivot[0]))))
-    return Table(name, title, text, list(headers), [list(row) for row in zip(*cells, strict=True)], keys)
+    table = Table(name, title, text, list(headers), [list(row) for row in zip(*cells, strict=True)], keys)
+    table.brief = words.visible(brief(points, made, note, has_intervals))
+    table.metrics = {key: what.label for key in made if (what := naming.QUANTITIES.get(key)) and what.better}
+    return table
 
 
 def _pivoted(
@@ -125,16 +152,22 @@ def _pivoted(
 ) -> list[tuple[str, list[Cell]]]:
     """A column of each value for each level. The other columns tell the rows apart. A lone value goes unnamed."""
     keys = [key for key in made if key not in (*values, across)]
-    levels = [words.setting(row, [across]) or BLANK for row in rows]
-    places: dict[tuple[Cell, ...], dict[str, int]] = {}
-    for at, level in enumerate(levels):
-        place = places.setdefault(tuple(made[key][1][at] for key in keys), {})
-        if place.setdefault(level, at) != at:
-            raise BadInput(f"two rows would share a cell at {level}. Add a column that tells them apart.")
-    pivoted = [(made[key][0], [cells[n] for cells in places]) for n, key in enumerate(keys)]
+    places = pd.DataFrame(
+        {
+            "row": pd.factorize(pd.Series([tuple(made[key][1][at].text for key in keys) for at in range(len(rows))]))[
+                0
+            ],
+            "level": [words.setting(row, [across]) or BLANK for row in rows],
+        }
+    ).reset_index()
+    for level in places.level[places.duplicated(["row", "level"])]:
+        raise BadInput(f"two rows would share a cell at {level}. Add a column that tells them apart.")
+    grid = places.pivot(index="row", columns="level", values="index")[places.level.unique()]
+    firsts = grid.min(axis="columns").astype(int)
+    pivoted = [(made[key][0], [made[key][1][at] for at in firsts]) for key in keys]
     for header, cells in (made[key] for key in values if key in made):
-        for level in dict.fromkeys(levels):
-            column = [cells[place[level]] if level in place else Cell(BLANK) for place in places.values()]
-            unit = "".join(re.findall(r" \(.*\)$", header))
-            pivoted.append((f"{header} at {level}" if len(values) > 1 else level + unit, column))
+        unit = "".join(re.findall(r" \(.*\)$", header))
+        for level in grid:
+            column = [cells[int(at)] if known(at) else Cell(BLANK) for at in grid[level]]
+            pivoted.append((f"{header} at {level}" if len(values) > 1 else level.capitalize() + unit, column))
     return pivoted

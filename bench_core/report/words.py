@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
-from statistics import median
 from typing import Any
 
 import pandas as pd
+
+from bench_core.analysis.statistics import is_absurd
+from bench_core.report import columns
 
 SETTINGS = (
     "scenario",
@@ -23,17 +25,23 @@ SETTINGS = (
 _PHRASES = {
     "input_tokens": "{} in",
     "output_tokens": "{} out",
-    "concurrency": "{} streams",
+    "concurrency": "concurrency {}",
     "users": "{} users",
     "shared_tokens": "{} shared",
     "time_scale": "time × {}",
-    "rate_rps": "{} req/s",
+    "rate_rps": "{} requests/s",
     "scenario": "{}",
     "task": "{}",
     "label": "{}",
+    "name": "{}",
     "family": "{}",
     "gpus": "{} GPUs",
 }
+_FACTORS = {"gpus": "GPU count", "gpu": "GPU", "params_b": "size", "speculative": "speculative decoding"}
+_FACTORS |= {"input_tokens": "prompt length", "output_tokens": "reply length", "shared_tokens": "cached prefix"}
+_FACTORS |= {"rate_rps": "request rate", "users": "number of users", "name": "load", "extra_body": "request fields"}
+# A level of one of these is a name, which a sentence gives as it stands.
+NAMES = ("target", "label", "model", "precision", "provider", "engine", "gpu", "task", "hardware")
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SPREADS = {"input_tokens": "input_spread", "output_tokens": "output_spread"}
 
@@ -47,27 +55,50 @@ def visible(text: str) -> str:
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def digits_for(values: Iterable[float]) -> int:
-    """Three significant digits for a typical figure, and two at least for a small one."""
-    sizes = [abs(value) for value in values if value and math.isfinite(value)]
-    if all(float(size).is_integer() for size in sizes):
-        return 0
-    typical, small = (math.floor(math.log10(size)) for size in (median(sizes), min(sizes)))
-    return min(max(2 - typical, min(1 - small, 3 - typical), 0), 8)
+def rounded(value: float) -> float:
+    """To three significant digits. Text, tables and charts all round so, so that a number has one value."""
+    return float(f"{value:.3g}")
 
 
 def number(value: float) -> str:
-    return f"{value:,.{digits_for([value])}f}"
+    value = rounded(value)
+    return f"{value:,.{places(value)}f}"
+
+
+def places(value: float) -> int:
+    """The decimals that three significant digits take."""
+    return min(max(2 - math.floor(math.log10(abs(rounded(value)) or 100)), 0), 12)
+
+
+def plain(value: float) -> str:
+    """For a number that was set, and not measured: 2 and not 2.00."""
+    return f"{value:,.12g}"
+
+
+def percent(share: float) -> str:
+    return f"{plain(rounded(100 * share))}%"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def seconds(value: float) -> str:
-    if value < 1:
-        return f"{number(value * 1e3)} ms"
-    return f"{number(value)} s" if value < 300 else f"{number(value / 60)} min"
+def seconds(value: float, write: Callable[[float], str] = number) -> str:
+    if rounded(value) < 1:
+        return f"{write(value * 1e3)} ms"
+    return f"{write(value)} s" if value < 300 else f"{write(value / 60)} min"
+
+
+def limit(value_s: float) -> str:
+    return seconds(value_s, plain)
+
+
+def slo(limits: Mapping[str, float]) -> str:
+    """As in "time to first token ≤ 500 ms for 95% of requests"."""
+    names = {"ttft_s": "time to first token", "tpot_s": "time per output token", "latency_s": "latency"}
+    names |= {"gap_s": "longest wait between tokens"}
+    each = [f"{name} ≤ {limit(limits[key])}" for key, name in names.items() if limits.get(key)]
+    return f"{listed(each)} for {plain(100 * limits['attainment'])}% of requests"
 
 
 def listed(names: Iterable[Any], most: int = 4, plural: str = "targets") -> str:
@@ -78,22 +109,25 @@ def listed(names: Iterable[Any], most: int = 4, plural: str = "targets") -> str:
     return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
-def _is_narrow(row: Any, key: str) -> bool:
-    low, high = row.get(f"{key}_low"), row.get(f"{key}_high")
-    return bool(known(low) and high - low < 0.06 * row.get(key))
+def quantity(value: float, unit: str) -> str:
+    if unit in ("s", "share"):
+        return seconds(value) if unit == "s" else percent(value)
+    return f"{number(value)} {unit.replace('tok/s', 'tokens/s').replace('req/s', 'requests/s')}".strip()
 
 
 def amount(row: Any, key: str, beside: Any = None) -> str:
-    """A time or a speed with its unit, to the digits that its interval supports: two, or three if it is narrow.
+    """A metric with its unit. A time that stands `beside` another row's gets the same unit."""
+    value, unit = row.get(key), columns.quantity(key).unit or ("s" if key.endswith("_s") else "")
+    if unit == "s" and beside is not None and rounded(beside.get(key)) >= 1 > value:
+        return f"{number(value)} s"
+    return quantity(value, row.get("currency") if unit == "money" else unit)
 
-    Two figures that stand beside each other get the same digits, or rounding could turn their order round.
-    """
-    value = row.get(key)
-    digits = 3 if _is_narrow(row, key) or (beside is not None and _is_narrow(beside, key)) else 2
-    value, unit = (value, "tokens/s") if key.endswith("_tok_s") else (value, "s") if value >= 1 else (value * 1e3, "ms")
-    rounded = float(f"{value:.{digits}g}")
-    places = max(digits - 1 - math.floor(math.log10(rounded or 1)), 0)
-    return f"{rounded:,.{places}f} {unit}"
+
+def ratio(value: float, low: float | None = None, high: float | None = None) -> str:
+    """As in "1.42 (1.38 to 1.47)". An interval that is missing or absurd is left out."""
+    if not (known(low) and low and high) or is_absurd(low, high):
+        return number(value)
+    return f"{number(value)} ({number(low)} to {number(high)})"
 
 
 def times(ratio: float, low: float, high: float, more: str = "as much", less: str = "less") -> str:
@@ -113,7 +147,7 @@ def times(ratio: float, low: float, high: float, more: str = "as much", less: st
 
 
 def condition(row: Any, points: pd.DataFrame, without: Sequence[str] = ()) -> str:
-    """A point's setting for a sentence, as in "4 streams and 128 tokens in". It names a scenario only if it must."""
+    """A point's setting for a sentence, as in "concurrency 4 and 128 tokens in". It names a scenario if it must."""
     loads = ("concurrency", "users", "rate_rps")
     keys = [key for key in dict.fromkeys([*loads, *varying(points)]) if key not in ("scenario", *without)]
     text = setting(row, keys)
@@ -123,8 +157,38 @@ def condition(row: Any, points: pd.DataFrame, without: Sequence[str] = ()) -> st
     return (listed(filter(None, parts), len(parts)) or "this setting") + scenario
 
 
+def cause(message: str) -> str:
+    """Why a point was skipped, without the advice to whoever measured it."""
+    return re.split(r"\. [A-Z]| \(see ", message.removeprefix("Not measured: "))[0].rstrip(".").replace("`", "")
+
+
+def metric(name: str) -> str:
+    return columns.quantity(name).label
+
+
+def factor(name: str) -> str:
+    """A fact or an axis, as a sentence calls it."""
+    return _FACTORS.get(name, name.replace("_", " "))
+
+
+def level_of(name: str, level: Any) -> str:
+    """As in "FP8", "2 GPUs" or "a prompt of 512 tokens"."""
+    if name == "shared_tokens":
+        return f"a cached prefix of {level:,} tokens" if level else "no cached prefix"
+    if name in ("input_tokens", "output_tokens"):
+        size = f"{level['min']:,} to {level['max']:,}" if isinstance(level, dict) else f"{level:,}"
+        return f"a {'prompt' if name == 'input_tokens' else 'reply'} of {size} tokens"
+    if isinstance(level, bool):
+        return f"{factor(name)} {'on' if level else 'off'}"
+    if name in NAMES and isinstance(level, str):
+        return level.rpartition("/")[2] if name == "model" else level
+    return setting({name: level}, [name])
+
+
 def level(row: Any, key: str) -> Any:
-    """A length that varies is its range."""
+    """A length that varies is its range. The prompts of users grow, and so have no set length."""
+    if key == "input_tokens" and known(row.get("users")):
+        return None
     spread = row.get(_SPREADS[key]) if key in _SPREADS else None
     return f"{spread['min']:,}–{spread['max']:,}" if isinstance(spread, dict) else row.get(key)
 
@@ -134,14 +198,14 @@ def _phrase(key: str, value: Any) -> str:
         return ", ".join(f"{name} {item}" for name, item in value.items()) or "default sampling"
     if not known(value):
         return ""
-    if key in ("concurrency", "users", "gpus") and value == 1:
+    if key in ("users", "gpus") and value == 1:
         return _PHRASES[key].format(1).removesuffix("s")
     text = f"{value:,g}" if isinstance(value, Real) and not isinstance(value, bool) else str(value)
     return _PHRASES[key].format(text) if key in _PHRASES else f"{key.replace('_', ' ')} {text}"
 
 
 def setting(row: Any, keys: Iterable[str] = ("concurrency", "input_tokens", "output_tokens")) -> str:
-    """As in "4 streams, 128 in, 32 out"."""
+    """As in "concurrency 4, 128 in, 32 out"."""
     return visible(", ".join(filter(None, (_phrase(key, level(row, key)) for key in keys))))
 
 
@@ -170,17 +234,62 @@ def name(row: Any, points: pd.DataFrame, without: Sequence[str] = ()) -> str:
     return f"{row['label']} ({where})" if where else str(row["label"])
 
 
+def _records(points: pd.DataFrame | Iterable[Any], *names: str) -> list[dict[str, Any]]:
+    if isinstance(points, pd.DataFrame):
+        return list(points[[name for name in names if name in points]].to_dict("records"))
+    return [{name: getattr(point, name) for name in names} for point in points]
+
+
+def _span(row: Any, side: str) -> tuple[int, int] | None:
+    """The length that was asked for, if the server's counts bear it out, and else the range of those."""
+    asked, counted = row.get(f"{side}_tokens"), (row.get("counted_lengths") or {}).get(side)
+    if not known(asked) or (side == "input" and known(row.get("users"))):
+        return (counted[0], counted[1]) if counted else None
+    if counted and any(abs(count - asked) > 2 + asked / 100 for count in counted):
+        return counted[0], counted[1]
+    spread = row.get(f"{side}_spread")
+    return (spread["min"], spread["max"]) if isinstance(spread, dict) else (int(asked), int(asked))
+
+
+def lengths(points: pd.DataFrame | Iterable[Any]) -> str:
+    """As in "128 or 512 tokens in and 32 out". Each number is a length that was sent, and never a mean."""
+    names = (f"{side}_{end}" for side in ("input", "output") for end in ("tokens", "spread"))
+    rows, said = _records(points, "counted_lengths", "users", *names), list[str]()
+    for side, word in (("input", "in"), ("output", "out")):
+        spans = sorted({span for row in rows if (span := _span(row, side))})
+        if len(spans) > 4 or any(low < high for low, high in spans):
+            text = f"{spans[0][0]:,} to {max(high for _, high in spans):,}"
+        else:
+            text = listed(low for low, _ in spans).replace(" and ", " or ")
+        said += [f"{text} {word}" if said else f"{text} tokens {word}"] if text else []
+    return " and ".join(said)
+
+
+def loads(points: pd.DataFrame | Iterable[Any]) -> str:
+    """As in "concurrency 1 and 4"."""
+    rows, said = _records(points, "concurrency", "users", "rate_rps"), list[str]()
+    for key in ("concurrency", "users", "rate_rps"):
+        levels = sorted({row[key] for row in rows if known(row.get(key))})
+        if len(levels) == 1:
+            said.append(_phrase(key, levels[0]))
+        elif levels:
+            said.append(
+                _PHRASES[key].format(listed(levels) if len(levels) <= 4 else f"{levels[0]:,g} to {levels[-1]:,g}")
+            )
+    return listed(said)
+
+
 def fixed(points: pd.DataFrame) -> str:
-    """The lengths and load that all these points share, as a sentence."""
+    """The lengths of these points, and their concurrency if they share it, as a sentence."""
     if points.empty:
         return ""
-    shared = [key for key in ("input_tokens", "output_tokens", "concurrency") if key not in varying(points)]
-    text = setting(points.iloc[0], shared).replace(" in", " tokens in").replace(" out", " tokens out")
+    load = "" if "concurrency" in varying(points) else setting(points.iloc[0], ["concurrency"])
+    text = ", ".join(filter(None, [lengths(points), load]))
     return f"All at {text}." if text else ""
 
 
 def results(compared: pd.DataFrame) -> pd.Series:
-    """Each comparison in one cell: its size, its interval and its verdict."""
+    """Each comparison in one cell: its size, its interval and its outcome."""
     return pd.Series([_result(row) for row in compared.itertuples()], index=compared.index, dtype=object)
 
 
@@ -193,19 +302,24 @@ def allowance(compared: pd.DataFrame) -> str:
     advice = " or ".join(widened.advice.dropna().unique())
     return (
         "Where the sides were not interleaved over at least three server starts, or repeats of an endpoint, the "
-        f"interval allows each a variation of {' to '.join(sizes)} (`report.start_variation`)."
-    ) + (f" For a sharper verdict, {advice}." if advice else "")
+        f"interval allows each a variation of {' to '.join(sizes)} (report.start_variation)."
+    ) + (f" For a narrower one, {advice.replace('`', '')}." if advice else "")
+
+
+def points_apart(difference: float, low: float, high: float) -> str:
+    return f"{difference * 100:+.1f} points ({low * 100:+.1f} to {high * 100:+.1f})"
 
 
 def _result(row: Any) -> str:
     verdict = row.verdict.replace("_", " ")
     if row.metric == "accuracy":
-        return f"{row.difference * 100:+.1f} points ({row.low * 100:+.1f} to {row.high * 100:+.1f}) {verdict}"
-    interval = f" ({row.low:.2f}–{row.high:.2f})" if known(row.low) else ""
+        return f"{points_apart(row.difference, row.low, row.high)} {verdict}"
+    is_shown = known(row.low) and not is_absurd(row.low, row.high)
+    interval = f" ({number(row.low)}–{number(row.high)})" if is_shown else ""
     if known(row.variation_added) and not known(row.repeats_needed) and known(row.advice):
         verdict += {"start": ", needs restarts", "run": ", needs more runs"}.get(row.unit, ", not interleaved")
     elif known(row.repeats_needed):
         verdict += f", needs {row.repeats_needed:.0f} repeats"
     elif known(row.reason):
         verdict += f", {row.reason}"
-    return f"{row.ratio:.2f}×{interval} {verdict}"
+    return f"{number(row.ratio)}×{interval} {verdict}"

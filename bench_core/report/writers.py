@@ -67,7 +67,11 @@ def grid(table: Table) -> str:
     head = "".join(
         f'<th class="{_kind("", n)}">{escape(text)}</th>' for text, n in zip(table.headers, numeric, strict=True)
     )
-    body = "\n".join(f"<tr>{''.join(map(cell, row, numeric))}</tr>" for row in table.rows)
+    opening = {True: '<tr class="invalid">', False: "<tr>"}
+    body = "\n".join(
+        f"{opening[any(item.text == 'invalid' for item in row)]}{''.join(map(cell, row, numeric))}</tr>"
+        for row in table.rows
+    )
     return (
         f'<div class="scroll" tabindex="0"><table data-keys="{table.keys}"><thead><tr>{head}</tr></thead><tbody>\n'
         f"{body}\n</tbody></table></div>"
@@ -85,8 +89,8 @@ def shortened(table: Table) -> Table:
 def html(table: Table) -> str:
     """For a notebook, and the page that is made of it."""
     return (
-        f'<figure class="table tex2jax_ignore mathjax_ignore"><h3>{escape(table.title)}</h3>\n{grid(table)}\n'
-        f"<figcaption>{escape(table.caption)}</figcaption></figure>\n"
+        f'<figure class="table tex2jax_ignore mathjax_ignore" id="table-{escape(table.name)}">'
+        f"<h3>{escape(table.title)}</h3>\n{grid(table)}\n<figcaption>{escape(table.caption)}</figcaption></figure>\n"
     )
 
 

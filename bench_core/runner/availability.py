@@ -10,7 +10,7 @@ from bench_core.errors import BadInput, Unavailable
 from bench_core.runner.plan import Draft
 from bench_core.study.targets import GGUF_ENGINES, Target
 from bench_core.worker.discovery import Discovery
-from bench_core.worker.endpoint import endpoint_of
+from bench_core.worker.http.endpoint import endpoint_of
 
 FOUND, MISSING, UNKNOWN = "found", "missing", "not checked"
 

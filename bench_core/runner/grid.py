@@ -13,12 +13,13 @@ from msgspec import structs
 
 from bench_core.errors import BadInput
 from bench_core.record.schema import Point
+from bench_core.shapes import SHAPES, AnyLoad
 from bench_core.study import cell_code
 from bench_core.study.loader import Loaded
 from bench_core.study.parameters import Spread
-from bench_core.study.recipe import MAX_ARRIVALS, AnyLoad, Closed, Open, Recipe, Rounds, Users
-from bench_core.study.scenario import Scenario
-from bench_core.study.scenarios import Written
+from bench_core.study.recipe import Recipe
+from bench_core.study.scenario import PinnedScenario, Scenario
+from bench_core.worker import operations
 from bench_core.workload import grading
 from bench_core.workload.prompts import Materials
 
@@ -34,19 +35,25 @@ _IN_IDS = {
 }
 
 
+class BadRecipe(BadInput):
+    pass
+
+
 class TooManyPoints(BadInput):
     pass
 
 
 @contextlib.contextmanager
-def blamed_on(loaded: Loaded, scenario: Scenario) -> Iterator[None]:
-    """An error in planning a notebook's own scenario names that notebook and its cell."""
+def blamed_on(loaded: Loaded, scenario: PinnedScenario) -> Iterator[None]:
+    """An error in a scenario's code names its notebook and cell. One in a file that it reads is that file's."""
     place = loaded.place(scenario.name)
-    with cell_code.explained(f"{place}{scenario.cell}") if isinstance(scenario, Written) else contextlib.nullcontext():
-        try:
+    try:
+        with cell_code.explained(f"{place}{scenario.cell}", passing=BadInput):
             yield
-        except TooManyPoints as error:
-            raise BadInput(f"{place}{error}") from None
+    except TooManyPoints as error:
+        raise BadInput(f"{place}{error}") from None
+    except BadRecipe as error:
+        raise BadInput(f"{place}{scenario.cell}: {error}") from None
 
 
 def points(family: str, scenario: Scenario, target: str, materials: Materials, room: int) -> list[Point]:
@@ -71,8 +78,8 @@ def points(family: str, scenario: Scenario, target: str, materials: Materials, r
         )
         point.requests = len(materials.of(recipe, recipe.main).trace) or point.requests
         made.append(point)
-    if len({(point.recipe.cache, point.recipe.length) for point in made}) > 1:
-        raise BadInput("all points of a scenario must have the same `cache` and `length`, since they share a server.")
+    if len({(p.recipe.cache, p.recipe.length, load.operation) for p in made for load in p.recipe.loads.values()}) > 1:
+        raise BadRecipe("all points must have the same `cache`, `length` and operation, since they share a server.")
     return made
 
 
@@ -89,67 +96,57 @@ def _in_id(axis: str, level: Any) -> str:
 
 
 def _checked(recipe: Recipe, scenario: Scenario) -> Recipe:
-    """Only a scenario of the user's own can fail here."""
     if not isinstance(recipe.loads, dict) or not recipe.loads:
-        raise BadInput('a recipe takes its loads by label, as in bc.Recipe({"readers": bc.Closed(4, ...)})')
+        raise BadRecipe('a recipe takes its loads by label, as in bc.Recipe({"readers": bc.Closed(4, ...)})')
     loads = {}
     for label, load in recipe.loads.items():
         try:
             loads[label] = _checked_load(load, recipe, scenario)
         except (ValueError, msgspec.ValidationError) as error:
-            raise BadInput(f"the load '{label}': {str(error).replace('`$.', '`').splitlines()[0]}") from None
+            raise BadRecipe(f"the load '{label}': {str(error).replace('`$.', '`').splitlines()[0]}") from None
+    recipe = msgspec.convert(msgspec.to_builtins(structs.replace(recipe, loads=loads)), Recipe)
     if recipe.grader not in (None, *grading.GRADERS):
-        raise BadInput(f"there is no grader '{recipe.grader}'; choose from: {', '.join(grading.GRADERS)}")
+        raise BadRecipe(f"there is no grader '{recipe.grader}'; choose from: {', '.join(grading.GRADERS)}")
     if recipe.over_time and recipe.repeats > 1:
-        raise BadInput("a recipe that is judged `over_time` has one repeat")
-    return msgspec.convert(msgspec.to_builtins(structs.replace(recipe, loads=loads)), Recipe)
+        raise BadRecipe("a recipe that is judged `over_time` has one repeat")
+    if recipe.search and not (recipe.slo and recipe.main.VARIED):
+        raise BadRecipe("a search needs an `slo`, and a first load with a rate or users to vary")
+    if recipe.search and (recipe.spread_s or recipe.settle):
+        raise BadRecipe("a search takes a fixed number of `repeats`, and no `spread`")
+    if recipe.slo and not recipe.stream and (recipe.slo.ttft_s or recipe.slo.tpot_s or recipe.slo.gap_s):
+        raise BadRecipe("slo: without streaming only `latency` can be limited")
+    return recipe
 
 
 def _checked_load(load: Any, recipe: Recipe, scenario: Scenario) -> AnyLoad:
     if not isinstance(load, AnyLoad):
-        raise ValueError("it must be a bc.Rounds, a bc.Closed or a bc.Open")
+        raise ValueError(f"it must be one of {', '.join(f'bc.{shape.__name__}' for shape in SHAPES.values())}")
     lengths = {name: getattr(load, name) for name in ("input_tokens", "output_tokens")}
-    spreads = {name: Spread(**value).model_dump() for name, value in lengths.items() if isinstance(value, dict)}
+    spreads = {
+        name: Spread.model_validate(value).model_dump()
+        for name, value in lengths.items()
+        if isinstance(value, dict | Spread)
+    }
     load = msgspec.convert(msgspec.to_builtins(structs.replace(load, **spreads)), type(load))
     if load.text in ("prompts", "trace") and load.text not in scenario.files():
         raise ValueError(f"its text is `{load.text}`, and the scenario names no such file")
-    if isinstance(load, Users):
-        is_said = load.text != "synthetic" or (load.input_tokens and load.output_tokens)
-        if not (is_said and load.duration_s and (load.users or recipe.search)):
-            raise ValueError("give users and duration_s; and input_tokens and output_tokens for synthetic text")
-        return load
-    if load.text == "trace":
-        return load
-    if not load.output_tokens or (load.text == "synthetic") != bool(load.input_tokens):
-        raise ValueError("give output_tokens; and input_tokens if, and only if, the text is synthetic")
-    if isinstance(load, Rounds) and len(recipe.loads) > 1:
-        raise ValueError("rounds cannot run beside another load")
-    if isinstance(load, Open):
-        if not (load.duration_s and (load.rate or recipe.search)):
-            raise ValueError("give a rate and duration_s")
-        if (load.measured or 0) > MAX_ARRIVALS:
-            raise ValueError(f"rate × duration_s is over the limit of {MAX_ARRIVALS:,} requests")
-    elif load.measured and load.duration_s:
-        raise ValueError("give a count or duration_s, and not both")
-    elif not (load.measured or load.duration_s) and (load.text == "synthetic" or isinstance(load, Rounds)):
-        raise ValueError(f"give `{'rounds' if isinstance(load, Rounds) else 'requests'}` or `duration_s`")
+    if load.operation not in operations.NAMES:
+        raise ValueError(f"there is no operation '{load.operation}'; choose from: {', '.join(operations.NAMES)}")
+    operations.named(load.operation).check(load)
+    load.check(is_alone=len(recipe.loads) == 1, is_searched=recipe.search is not None)
     if load.shared_tokens and not (load.warmup and recipe.cache == "shared"):
         raise ValueError('shared_tokens needs a warm-up, and cache="shared" in the recipe')
     return load
 
 
 def _in_blocks(recipe: Recipe) -> Recipe:
-    """A server is restarted, and a pause is made, between blocks. So each round must then be one."""
-    main = recipe.main
-    if isinstance(main, Rounds) and main.rounds and (recipe.restarts or recipe.spread_s):
-        return structs.replace(recipe.with_main(rounds=1), repeats=recipe.repeats * main.rounds)
-    return recipe
+    """A server is restarted, and a pause is made, between blocks. So these must then be as small as may be."""
+    if not (recipe.restarts or recipe.spread_s):
+        return recipe
+    load, blocks = recipe.main.per_block()
+    return structs.replace(recipe.with_main(**structs.asdict(load)), repeats=recipe.repeats * blocks)
 
 
 def _counted(recipe: Recipe, materials: Materials) -> Recipe:
-    """A closed loop with no count and no duration sends each item of its text once."""
-    loads = dict(recipe.loads)
-    for label, load in loads.items():
-        if isinstance(load, Closed) and not (load.requests or load.duration_s):
-            loads[label] = structs.replace(load, requests=len(materials.of(recipe, load).items))
+    loads = {label: load.with_items(len(materials.of(recipe, load).items)) for label, load in recipe.loads.items()}
     return structs.replace(recipe, loads=loads)

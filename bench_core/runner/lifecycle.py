@@ -76,7 +76,7 @@ def conclude(run: Path, manifest: Manifest, problem: str | None = None) -> None:
         manifest.status, manifest.reason = "interrupted", "the run was stopped"
     elif lacking and found:
         manifest.status, manifest.reason = "failed" if found[-1].status == "failed" else "interrupted", found[-1].reason
-    elif lacking or problem:
+    elif lacking:
         manifest.status, manifest.reason = "failed", problem or "measuring ended early"
     elif not any(journal.latest_blocks(journal.read_log(run / folder.part_name(*part))) for part in parts):
         manifest.status, manifest.reason = "failed", "no target could be measured"

@@ -1,28 +1,31 @@
 """`plan` and `measure`, as a notebook calls them."""
 
 import contextlib
+import dataclasses
 import os
 import signal
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from typing import Any
 
+from pydantic.alias_generators import to_snake
+
+from bench_core.analysis import own_metrics
 from bench_core.analysis.loading import read_run
-from bench_core.analysis.runs import Runs, load_runs
-from bench_core.errors import BadInput, NotMade, stops_the_notebook, suggest
-from bench_core.record import folder, upgrade
+from bench_core.analysis.runs import Runs
+from bench_core.errors import BadInput
+from bench_core.record import folder
 from bench_core.report.draft import running_notebook
 from bench_core.runner import lifecycle, notebook_parameters, pinning, preview, progress, sources
 from bench_core.runner.lifecycle import MEASURE_VARIABLE
 from bench_core.runner.measuring import measure_part
 from bench_core.runner.plan import Draft, draft
-from bench_core.study import loader, own_scenario, trusted, workspace, yaml_file
+from bench_core.study import cell_code, definition, loader, notebook_file, workspace, yaml_file
 from bench_core.study.scenario import STUDY_ONLY, Scenario
-from bench_core.study.scenarios import SCENARIOS, OwnScenario
 
 
 @dataclass(repr=False)
@@ -33,24 +36,25 @@ class NotebookPlan:
     draft: Draft | None = None  # of a run that the notebook makes itself
     run: Path | None = None
     parts: tuple[tuple[str, str], ...] = ()
+    names: Mapping[str, Any] = field(default_factory=dict)  # the notebook's own, among which are its metrics
 
     def __repr__(self) -> str:
         return self.text
 
 
-@stops_the_notebook
-def plan(scenario: str | type[OwnScenario], parameters: Mapping[str, Any]) -> NotebookPlan:
+def plan(scenario: str | type[Scenario], parameters: Mapping[str, Any]) -> NotebookPlan:
     """Validates a notebook's parameters, given as its `globals()`. Sends nothing."""
+    cell_code.require_parameters(parameters)
     model, notebook = _model(scenario)
     names = [name for name in model.model_fields if name not in STUDY_ONLY]
     values, remarks = notebook_parameters.read(parameters, names)
     if "run" in values:
-        return _of_run(model, notebook, values, remarks)
+        return dataclasses.replace(_of_run(model, notebook, values, remarks), names=parameters)
     if "family" not in values:
         raise BadInput("parameters: set `family` to measure, or `run` to analyse a run folder.")
     family = values["family"]
     entry = {"notebook": notebook, "model": model} | {name: values[name] for name in names if name in values}
-    if issubclass(model, OwnScenario) and (running := running_notebook()) and trusted.shipped(notebook) != running.path:
+    if (running := running_notebook()) and not workspace.shipped(running.path.stem):
         entry["source"] = str(running.path)
     data = {key: values[key] for key in notebook_parameters.STUDY_KEYS if key in values} | {
         "name": Path(family).stem if isinstance(family, str) else notebook,
@@ -62,32 +66,29 @@ def plan(scenario: str | type[OwnScenario], parameters: Mapping[str, Any]) -> No
     if running := running_notebook():
         drafted.loaded.texts |= sources.notebook_texts([running.path])
         drafted.loaded.paths.pop(running.path, None)  # we found that one, and nobody wrote it
-    return NotebookPlan(preview.describe(drafted, with_commands=False), draft=drafted)
+    return NotebookPlan(preview.describe(drafted, with_commands=False), draft=drafted, names=parameters)
 
 
 def _model(scenario: object) -> tuple[type[Scenario], str]:
     """With the name of its notebook."""
-    if isinstance(scenario, type) and issubclass(scenario, OwnScenario):
-        running = running_notebook()
-        return own_scenario.checked(scenario), running.path.stem if running else scenario.__name__
-    if not isinstance(scenario, str) or scenario not in SCENARIOS:
-        raise BadInput(f"there is no scenario '{scenario}'; {suggest(scenario, SCENARIOS)}")
-    return SCENARIOS[scenario], scenario
+    if isinstance(scenario, type) and issubclass(scenario, Scenario):
+        running, name = running_notebook(), to_snake(scenario.__name__)
+        return definition.checked(scenario), running.path.stem if running else name
+    notebook = notebook_file.read(workspace.named("notebooks", str(scenario), workspace.home()))
+    return definition.load(definition.defining(notebook)), str(scenario)
 
 
 def _of_run(model: type[Scenario], notebook: str, values: dict[str, Any], remarks: list[str]) -> NotebookPlan:
     run = Path(str(values["run"])).expanduser()
     manifest = folder.read_manifest(run)
     study = folder.pinned_study(manifest, run)
-    ours = [s.name for s in study.scenarios if type(s) is model or getattr(s, "written", None) == model.__name__]
+    ours = [s.name for s in study.scenarios if s.written == model.__name__]
     parts = [part for part in lifecycle.parts_of(manifest) if part[1] in ours]
     if not parts:
         raise BadInput(f"{run} holds no {notebook} scenario. It has: {', '.join(s.notebook for s in study.scenarios)}.")
     for position, key in enumerate(("family", "name")):
         parts = [part for part in parts if part[position] == values.get(key)] or parts
-    points = [
-        upgrade.planned(point, study) for point in manifest.plan.points if (point.family, point.scenario) in parts
-    ]
+    points = [point for point in manifest.plan.points if (point.family, point.scenario) in parts]
     lines = [preview.listing(study, points)]
     if os.environ.get(MEASURE_VARIABLE) != manifest.id:
         lines.append("`run` is set, so this run is only analysed, and nothing is sent.")
@@ -96,13 +97,12 @@ def _of_run(model: type[Scenario], notebook: str, values: dict[str, Any], remark
     return NotebookPlan(text, run=run.resolve(), parts=tuple(parts))
 
 
-@stops_the_notebook
 def measure(plan: NotebookPlan) -> Runs:
     """Measures the plan into a new run folder. Given a `run` that is finished, it only reads that."""
     if not isinstance(plan, NotebookPlan):
-        raise BadInput(repr(plan) if isinstance(plan, NotMade) else "there is no plan: give what bc.plan() returned.")
+        raise BadInput("there is no plan: the cell that calls bc.plan() failed, or has not run.")
     if plan.draft:
-        return _measure_alone(plan.draft)
+        return _measure_alone(plan.draft, plan.names)
     assert plan.run
     manifest = folder.read_manifest(plan.run)
     is_measuring = os.environ.get(MEASURE_VARIABLE) == manifest.id  # only the runner that owns this run says so
@@ -116,6 +116,7 @@ def measure(plan: NotebookPlan) -> Runs:
         measure_part(plan.run, manifest, *plan.parts[0], tick=leave_if_orphaned)
     names = [folder.part_name(*part) for part in plan.parts]
     source = read_run(plan.run, names)
+    own_metrics.add_declared(source, plan.names, running_notebook())
     runs = Runs([source], source.study.report)
     runs.own_folder = plan.run / names[0] if is_measuring else None
     return runs
@@ -135,11 +136,11 @@ def _stoppable(run: Path) -> Iterator[None]:
         (run / folder.STOP).unlink(missing_ok=True)
 
 
-def _measure_alone(drafted: Draft) -> Runs:
+def _measure_alone(drafted: Draft, names: Mapping[str, Any]) -> Runs:
     from IPython.display import display
 
     run, manifest = pinning.pin(drafted, None, with_notebooks=False)
-    handle, shown_at = display({"text/plain": "Starting"}, raw=True, display_id=True), 0.0
+    handle, shown_at, reached = display({"text/plain": "Starting"}, raw=True, display_id=True), 0.0, 0.0
 
     def show(text: str, share: float) -> None:
         if handle:
@@ -148,9 +149,10 @@ def _measure_alone(drafted: Draft) -> Runs:
             )
 
     def tick() -> None:
-        nonlocal shown_at
+        nonlocal shown_at, reached
         if time.monotonic() - shown_at >= 1:
-            shown_at, state = time.monotonic(), progress.read(run, drafted.points)
+            shown_at, state = time.monotonic(), progress.read(run, drafted.points, reached)
+            reached = state.share
             show(f"{state.label}: {state.left}", state.share)
 
     with _stoppable(run), lifecycle.alive(run, manifest):
@@ -159,7 +161,9 @@ def _measure_alone(drafted: Draft) -> Runs:
             if not is_stopped and not (run / folder.STOP).exists():
                 measure_part(run, manifest, *part, tick=tick)
         lifecycle.conclude(run, manifest)
-        runs = load_runs(run)
+        source = read_run(run)
+        own_metrics.add_declared(source, names, running_notebook())
+        runs = Runs([source], source.study.report)
         folder.write_json(run / folder.SUMMARY, runs.summary)
         lifecycle.seal(run, manifest)
     runs.own_folder = run / folder.part_name(*lifecycle.parts_of(manifest)[0])
@@ -168,5 +172,8 @@ def _measure_alone(drafted: Draft) -> Runs:
     advice = f"For the full report: benchbook report {place}"
     if manifest.status != "complete":
         advice = f"To measure the rest: benchbook run --resume {place}"
-    show(f'{manifest.status.capitalize()}. To analyse it again without measuring, set run = "{place}". {advice}', 1)
+    show(
+        f'{manifest.status.capitalize()}. To analyse it again without measuring, set run = "{place}". {advice}',
+        1 if manifest.status == "complete" else reached,
+    )
     return runs

@@ -13,6 +13,7 @@ from typing import Any
 from bench_core.engines.server import hidden_texts, scrub
 from bench_core.record.folder import write_atomic
 from bench_core.study.fields import CWD_VARIABLE, NOTEBOOK_VARIABLE
+from bench_core.study.notebook_file import PROBLEM
 
 _KERNEL_FLAGS = [
     "--InteractiveShellApp.ignore_cwd=True",  # the kernel works in a run folder, and must import nothing from it
@@ -30,11 +31,33 @@ def execute(
     With `go`, the kernel starts and loads its libraries now, and the first cell waits for that event.
     """
     import papermill
-    from jupyter_client.kernelspec import KernelSpecManager
-    from jupyter_client.manager import AsyncKernelManager
 
     inherited = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
-    inherited |= {CWD_VARIABLE: os.getcwd(), NOTEBOOK_VARIABLE: str(source.absolute())}
+    inherited |= {CWD_VARIABLE: os.getcwd(), NOTEBOOK_VARIABLE: str(source.absolute()), "PYTHONSAFEPATH": "1"}
+    problem = None
+    with tempfile.TemporaryDirectory() as scratch:  # papermill reads braces in a path as a template
+        copy, executed = Path(scratch, "source.ipynb"), Path(scratch, "executed.ipynb")
+        copy.write_bytes(source.read_bytes())
+        try:
+            in_kernel(copy, executed, parameters, inherited | env, output.parent, go)
+        except papermill.PapermillExecutionError as error:
+            problem = f"stopped with {error.ename}: {error.evalue}".replace("with BadInput: ", "at: ")
+        except RuntimeError as error:
+            problem = f"its kernel died ({error})"
+        if executed.exists():
+            notebook = json.loads(executed.read_bytes())
+            shown = (each.get("metadata", {}) for cell in notebook["cells"] for each in cell.get("outputs", []))
+            problem = problem or " ".join(dict.fromkeys(each[PROBLEM] for each in shown if PROBLEM in each))
+            write_atomic(output, _without_paths(notebook, source, output))
+    return scrub(f"{source.name}: {problem}", hidden_texts())[:1000] if problem else None
+
+
+def in_kernel(
+    source: Path, executed: Path, parameters: dict[str, Any], env: dict[str, str], cwd: Path, go: threading.Event | None
+) -> None:
+    import papermill
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import AsyncKernelManager
 
     class OwnKernel(AsyncKernelManager):
         def __init__(self, **options: Any) -> None:
@@ -43,12 +66,8 @@ def execute(
 
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             options["extra_arguments"] = [*options.get("extra_arguments", []), *_KERNEL_FLAGS]
-            options |= {
-                "env": inherited | env | {"PYTHONSAFEPATH": "1"},
-                "stdout": subprocess.DEVNULL,
-                "stderr": subprocess.DEVNULL,
-            }
-            await super().start_kernel(**options | {"cwd": str(output.parent)})
+            options |= {"env": env, "cwd": str(cwd), "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            await super().start_kernel(**options)
             if go:
                 await asyncio.to_thread(go.wait)
                 if not await self.is_alive():  # it may have waited for hours
@@ -56,28 +75,16 @@ def execute(
 
     for name in ("papermill", "traitlets"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    problem = None
-    with tempfile.TemporaryDirectory() as scratch:  # papermill reads braces in a path as a template
-        copy, executed = Path(scratch, "source.ipynb"), Path(scratch, "executed.ipynb")
-        copy.write_bytes(source.read_bytes())
-        try:
-            papermill.execute_notebook(
-                copy,
-                executed,
-                parameters,
-                kernel_name="python3",
-                progress_bar=False,
-                start_timeout=600,  # it includes loading the libraries, perhaps from a slow disk
-                request_save_on_cell_execute=False,
-                kernel_manager_class=OwnKernel,
-            )
-        except papermill.PapermillExecutionError as error:
-            problem = f"{error.ename}: {error.evalue}".removeprefix("BadInput: ")
-        except RuntimeError as error:
-            problem = f"its kernel died ({error})"
-        if executed.exists():
-            write_atomic(output, _without_paths(json.loads(executed.read_bytes()), source, output))
-    return problem and scrub(f"{source.name} failed: {problem}", hidden_texts())[:500]
+    papermill.execute_notebook(
+        source,
+        executed,
+        parameters,
+        kernel_name="python3",
+        progress_bar=False,
+        start_timeout=600,  # it includes loading the libraries, perhaps from a slow disk
+        request_save_on_cell_execute=False,
+        kernel_manager_class=OwnKernel,
+    )
 
 
 def _without_paths(notebook: dict[str, Any], source: Path, output: Path) -> bytes:

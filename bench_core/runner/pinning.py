@@ -9,28 +9,28 @@ from typing import Any
 from bench_core.engines import launch, model_files
 from bench_core.errors import BadInput
 from bench_core.inputs.text import sha256_of
-from bench_core.record import folder, provenance, upgrade
+from bench_core.record import folder, provenance
 from bench_core.record.folder import Manifest, Plan
 from bench_core.record.schema import ANALYSIS, FORMAT, METHOD
 from bench_core.runner import sources
 from bench_core.runner.plan import Draft, lacks
-from bench_core.study import notebook_file, workspace
+from bench_core.study import notebook_file, trusted, workspace
 from bench_core.study.loader import Loaded
 from bench_core.study.model import Study
-from bench_core.study.scenario import Scenario
+from bench_core.study.scenario import PinnedScenario
 from bench_core.workload.traced_conversations import files_of
 
 
-def notebook_of(scenario: Scenario) -> Path | None:
+def notebook_of(scenario: PinnedScenario) -> Path | None:
     """The notebook to execute. None where a pinned plan names one that this machine lacks."""
     if scenario.source:
         return scenario.source if is_at_hand(scenario.source) else None
-    return workspace.named("notebooks", scenario.notebook, Path.cwd())
+    return trusted.by_name(scenario.notebook)
 
 
 def report_notebook(study: Study) -> Path:
     own = study.report_notebook
-    return own if own and is_at_hand(own) else workspace.named("notebooks", "report", Path.cwd())
+    return own if own and is_at_hand(own) else trusted.current(workspace.named("notebooks", "report", Path.cwd()))
 
 
 def is_at_hand(notebook: Path) -> bool:
@@ -49,7 +49,7 @@ def are_shipped(notebooks: Iterable[Path]) -> bool:
 
 
 def has_own_notebooks(study: Study) -> bool:
-    return not are_shipped(_notebooks(study).values())
+    return not are_shipped([*_notebooks(study).values(), *filter(None, map(trusted.by_name, trusted.ACROSS_TARGETS))])
 
 
 def input_hashes(study: Study) -> dict[str, str | None]:
@@ -178,7 +178,7 @@ def reopen(run: Path) -> tuple[Draft, Manifest]:
             f"the plan in {run / folder.MANIFEST} was changed after it was pinned. Restore it, or start a new run."
         )
     study = folder.pinned_study(manifest, run)
-    points = [upgrade.planned(point, study) for point in manifest.plan.points]
+    points = list(manifest.plan.points)
     plan = Draft(Loaded(study, list(manifest.plan.overrides)), points, manifest.plan.notes, manifest.plan.left_out)
     hold_revisions(plan, manifest)
     return plan, manifest

@@ -13,11 +13,11 @@ from bench_core.errors import BadInput
 from bench_core.record.folder import part_name
 from bench_core.record.schema import Point
 from bench_core.runner import grid
-from bench_core.study import keys, notebook_file, trusted
+from bench_core.study import keys, notebook_file, workspace
 from bench_core.study.loader import Loaded
 from bench_core.study.model import Study
 from bench_core.study.recipe import Recipe
-from bench_core.study.scenario import Scenario
+from bench_core.study.scenario import PinnedScenario
 from bench_core.study.targets import Family, Target
 from bench_core.workload.prompts import Materials
 
@@ -95,7 +95,7 @@ def draft(loaded: Loaded) -> Draft:
             raise BadInput(f"{loaded.place(scenario.name)}the OpenAI SDK does not speak {target.name}'s api: messages.")
         with grid.blamed_on(loaded, scenario):
             room = grid.MAX_POINTS - len(plan.points)
-            points = grid.points(family.name, scenario, target.name, plan.materials(scenario.name), room)
+            points = grid.points(family.name, scenario.definition, target.name, plan.materials(scenario.name), room)
         _require_budget(plan, family, points[0], target)
         plan.points += _in_process(plan, scenario, target, points) if target.engine == launch.IN_PROCESS else points
     if not plan.points:
@@ -121,16 +121,16 @@ def draft(loaded: Loaded) -> Draft:
 def _idle_keys(plan: Draft) -> Iterator[str]:
     """A note on each key that was set and changes nothing."""
     for scenario in plan.study.scenarios:
-        idle, fields = scenario.idle_keys(), type(scenario).model_fields
+        own = scenario.definition
+        idle, fields = own.idle_keys(), type(own).model_fields
         if not any(target.engine for _, paired, target in plan.study.pairings() if paired is scenario):
             idle["restart"] = "only a server that the study starts can be restarted"
         if all(point.recipe.repeats == 1 for point in plan.points if point.scenario == scenario.name):
             idle |= dict.fromkeys(("restart", "spread"), "there is only one repeat")
-        ours = trusted.shipped(scenario.notebook)
+        ours = workspace.shipped(scenario.notebook)
         usual = notebook_file.read(ours).parameters if ours else {}  # a notebook hands over all its parameters
-        for key in (key for key in idle if key in fields and key in scenario.model_fields_set):
-            value = getattr(scenario, key)
-            if value != fields[key].default and scenario.model_dump(mode="json")[key] != usual.get(key):
+        for key in (key for key in idle if key in fields and key in own.model_fields_set):
+            if own.model_dump(mode="json")[key] not in (fields[key].default, usual.get(key)):
                 yield f"{scenario.name}: `{key}` has no effect, because {idle[key]}."
 
 
@@ -146,7 +146,7 @@ def _require_budget(plan: Draft, family: Family, point: Point, target: Target) -
         )
 
 
-def _in_process(plan: Draft, scenario: Scenario, target: Target, points: list[Point]) -> list[Point]:
+def _in_process(plan: Draft, scenario: PinnedScenario, target: Target, points: list[Point]) -> list[Point]:
     """The points that an engine with no server can take."""
     alone = scenario.workers == 1 and not scenario.cluster and scenario.client == "fast"
     kept = [point for point in points if alone and _at_once(point.recipe) == 1]

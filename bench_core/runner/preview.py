@@ -15,9 +15,9 @@ from bench_core.record.schema import Point
 from bench_core.runner.pinning import notebook_of, report_notebook
 from bench_core.runner.plan import Draft
 from bench_core.runner.progress import SEARCH_STEPS
+from bench_core.shapes.load import typical
 from bench_core.study import keys
 from bench_core.study.model import Study
-from bench_core.study.recipe import Users, typical
 from bench_core.study.targets import Target
 
 _ASSUMED_TOK_S = 50
@@ -45,7 +45,7 @@ def _amounts(plan: Draft, point: Point) -> tuple[int, int, int]:
     requests, tokens_in, tokens_out = 0, 0.0, 0
     for load in point.recipe.loads.values():
         source = plan.materials(point.scenario).of(point.recipe, load)
-        if isinstance(load, Users):  # open-ended
+        if load.HAS_TURNS:  # open-ended
             continue
         count = load.warmup + (len(source.trace) or load.measured or 0)
         requests += count

@@ -32,7 +32,8 @@ def _work(point: Point) -> float:
     return (point.warmup + (point.requests or 0)) * tokens / math.sqrt(point.concurrency or 1)
 
 
-def read(run: Path, points: list[Point]) -> Progress:
+def read(run: Path, points: list[Point], reached: float = 0.0) -> Progress:
+    """`reached` is the share that was last shown. A better estimate changes the time left, and never lowers that."""
     blocks: dict[tuple[str, int], Block] = {}
     skipped, stopped = set(), set[str]()
     for family, scenario in dict.fromkeys((point.family, point.scenario) for point in points):
@@ -49,7 +50,7 @@ def read(run: Path, points: list[Point]) -> Progress:
     seen = [(blocks[key].point, seconds) for key, seconds in spent.items()]
     pace: dict[str, list[float]] = defaultdict(list)  # seconds for a unit of work, by point, by target and overall
     for point, seconds in seen + ([(current.point, elapsed / share)] if current and share > 0.2 else []):
-        for key in (point.id, point.target, "") if point.requests and point.load != "open" else ():
+        for key in (point.id, point.target, "") if point.requests and not point.traits.IS_SCHEDULED else ():
             pace[key].append(seconds / _work(point))
     left: float = 0.0
     waits: dict[tuple[str, str], float] = defaultdict(float)  # for repeats that are spread out, by part
@@ -64,5 +65,7 @@ def read(run: Path, points: list[Point]) -> Progress:
         waits[part] = max(waits[part], point.recipe.spacing_s * sum(block > 0 for block in lacking))
     left, done = max(left - elapsed, sum(waits.values())), sum(spent.values()) + elapsed
     if math.isnan(left):
-        return Progress(0, None, str(now["point"]) or "starting")
-    return Progress(done / ((done + left) or 1), left, str(now["point"]) or "starting")
+        return Progress(
+            max(reached, len(spent) / sum(point.blocks for point in points) / 2), None, str(now["point"]) or "starting"
+        )
+    return Progress(max(reached, done / ((done + left) or 1)), left, str(now["point"]) or "starting")

@@ -3,13 +3,14 @@
 import contextlib
 import gc
 import importlib
+import json
 import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bench_core.errors import BadInput, Explained
 from bench_core.record import folder, rebuilt
@@ -22,6 +23,7 @@ from bench_core.study.fields import OWN_RUN_VARIABLE
 
 if TYPE_CHECKING:
     from bench_core.analysis.summary import Summary
+    from bench_core.report.table import Table
 
 _MAX_FINDINGS_SAID = 12
 StartReport = Callable[[], Future[str | None]]
@@ -57,16 +59,17 @@ def report_kernel(
 
 def remove_exports(place: Path) -> None:
     """Those of an earlier attempt at a run that is not sealed."""
-    for stale in ("tables", "figures"):
+    for stale in ("tables", "figures", "requests"):
         shutil.rmtree(place / stale, ignore_errors=True)
+    (place / "claims.json").unlink(missing_ok=True)
 
 
 def finish(run: Path, manifest: Manifest, start_report: StartReport) -> int:
     """Writes the summary, the pages and the hashes. Returns the exit status."""
     remove_exports(run)
     try:
-        title, status = _summarize([run], run, {})
-        _write_pages(title, run, start_report, lifecycle.parts_of(manifest))
+        answer = _summarize([run], run, {})
+        status = _publish(answer, [run], run, {}, start_report, lifecycle.parts_of(manifest))
     except Explained as error:
         manifest.status, manifest.reason = "failed", manifest.reason or str(error)
         status = 1
@@ -88,54 +91,79 @@ def report(paths: list[Path], overrides: list[str], out: Path | None) -> int:
         )
     folder.require_empty(out)
     changed = {key: value for key, value in settings.items() if value is not None}
-    title, status = _summarize(paths, out, changed)
+    answer = _summarize(paths, out, changed)
     with report_kernel(source, paths, out, changed) as start_report:
-        _write_pages(title, out, start_report, [])
+        status = _publish(answer, paths, out, changed, start_report, [])
     studies = (folder.pinned_study(manifest, path) for path, manifest in manifests.items())
     used = [trusted.scenario_notebook(each, scenario.name) for each in studies for scenario in each.scenarios]
-    are_ours = all(used) and pinning.are_shipped(filter(None, [*used, source, trusted.by_name("history")]))
+    are_ours = all(used) and pinning.are_shipped(
+        filter(None, [*used, source, *map(trusted.by_name, trusted.ACROSS_TARGETS)])
+    )
     rebuilt.seal(
         out, manifests, changed, own_notebooks=not are_ours or any(m.own_notebooks for m in manifests.values())
     )
     return 1 if any(manifest.status != "complete" for manifest in manifests.values()) else status
 
 
-def _summarize(paths: list[Path], out: Path, settings: dict[str, Any]) -> tuple[str, int]:
-    """Writes the summary and prints the table. Returns the study's name and the exit status of its verdicts."""
+class _Answer(NamedTuple):
+    study: str
+    tables: "list[Table]"
+    warnings: list[str]
+    status: int  # by the validity of its points
+
+
+def _summarize(paths: list[Path], out: Path, settings: dict[str, Any]) -> _Answer:
+    """Writes the summary, and each point's page and requests."""
     import pyarrow
 
     from bench_core.analysis.runs import load_runs
-    from bench_core.report.point_pages import points_page
-    from bench_core.report.results import comparison_table, main_table
+    from bench_core.report import point_pages, results
 
     runs = load_runs(*paths, **settings)
-    out.mkdir(parents=True, exist_ok=True)
+    (out / "requests").mkdir(parents=True, exist_ok=True)
     folder.write_json(out / folder.SUMMARY, runs.summary)
-    folder.write_atomic(out / POINTS, points_page(runs, out))
-    title, verdicts = runs.sources[0].study.name, {point.verdict for point in runs.summaries}
-    terminal.show_results(main_table(runs), _findings(runs.summaries))
-    if compared := comparison_table(runs):
-        terminal.show_results(compared, [])
+    for name, data in (point_pages.request_files(runs) | {POINTS: point_pages.points_page(runs, out)}).items():
+        folder.write_atomic(out / name, data)
+    verdicts = {point.verdict for point in runs.summaries}
+    status = 1 if "skipped" in verdicts else 3 if "invalid" in verdicts else 0
+    answer = _Answer(runs.sources[0].study.name, results.tables(runs), _findings(runs.summaries), status)
     del runs  # the report's kernel reads the rows again, and a long run's rows are large
     gc.collect()
     pyarrow.default_memory_pool().release_unused()
-    return title, 1 if "skipped" in verdicts else 3 if "invalid" in verdicts else 0
+    return answer
 
 
-def _write_pages(title: str, out: Path, start_report: StartReport, parts: list[tuple[str, str]]) -> None:
+def _publish(
+    answer: _Answer,
+    paths: list[Path],
+    out: Path,
+    settings: dict[str, Any],
+    start_report: StartReport,
+    parts: list[tuple[str, str]],
+) -> int:
+    """Writes the pages, and prints the claims and then the tables. Returns the exit status."""
     executing = start_report()
+    from bench_core.analysis.runs import load_runs
+    from bench_core.report.page import CLAIMS, silent
     from bench_core.report.render import render
 
     for family, scenario in parts:
         part = out / folder.part_name(family, scenario)
         if (part / "notebook.ipynb").exists() and not (part / "notebook.html").exists():
-            render(part / "notebook.ipynb", part / "notebook.html", f"{title} · {family} × {scenario}", f"../{POINTS}")
+            title = f"{answer.study} · {family} × {scenario}"
+            render(part / "notebook.ipynb", part / "notebook.html", title, f"../{POINTS}")
     problem = executing.result()
     if (out / "report.ipynb").exists():
-        render(out / "report.ipynb", out / "index.html", title, POINTS)
-    if problem:
-        raise Explained(problem)
+        render(out / "report.ipynb", out / "index.html", answer.study, POINTS)
+    if not (out / CLAIMS).exists():  # a report notebook of the user's own need not ask for them
+        folder.write_json(out / CLAIMS, silent(load_runs(*paths, **settings), only_shipped=False)[0].claims())
+    terminal.show_claims(json.loads((out / CLAIMS).read_bytes()))
+    for table in answer.tables:
+        terminal.show_results(table, answer.warnings if table is answer.tables[-1] else [])
     say(f"Report: {terminal.shown(out / 'index.html')}")
+    if problem:
+        say(f"Error: {problem}", error=True)
+    return 1 if problem else answer.status
 
 
 def _findings(points: "list[Summary]") -> list[str]:

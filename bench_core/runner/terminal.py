@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from bench_core.report.table import Table
 
 
+_CLAIMS_IN_FULL = 5
+
+
 class _Forgiving:
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -40,21 +43,33 @@ def say(text: str, error: bool = False) -> None:
 
 def show_table(headers: list[str], rows: list[list[str]], numeric: list[bool]) -> None:
     """Units go on a second line, and no cell is ever cut."""
-    names, _, units = zip(*(header.partition(" (") for header in headers), strict=True)
-    head = [list(names)] + [[f"({unit}" if unit else "" for unit in units]] * any(units)
-    widths = [max(map(len, column)) for column in zip(*head, *rows, strict=True)]
-    for row in [*head, ["─" * width for width in widths], *rows]:
-        say(
-            "  ".join(
-                t.rjust(w) if right else t.ljust(w) for t, w, right in zip(row, widths, numeric, strict=True)
-            ).rstrip()
-        )
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    sides = zip(headers, numeric, strict=True)
+    columns = (Column(Text(name.replace(" (", "\n(")), justify="right" if right else "left") for name, right in sides)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console(width=100_000, color_system=None)
+    with console.capture() as drawn:
+        console.print(table)
+    say("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+
+
+def show_claims(claims: list[dict[str, Any]]) -> None:
+    """The first few in full, as the article opens with them."""
+    for number, claim in enumerate(claims):
+        text = claim["text"] if number < _CLAIMS_IN_FULL or claim["size"] is None else ""
+        say("\n" * bool(text or number == _CLAIMS_IN_FULL) + f"{claim['heading']}. {text}".strip())
 
 
 def show_results(table: "Table", findings: list[str]) -> None:
     kept = [at for at, header in enumerate(table.headers) if header != "Because"]
     say("")
-    headers = [table.headers[at].replace(" per stream", "") for at in kept]
+    headers = [table.headers[at] for at in kept]
     show_table(headers, [[row[at].text for at in kept] for row in table.rows], [table.numeric[at] for at in kept])
     say("\n".join(["", table.caption, *findings, ""]))
 

@@ -40,7 +40,7 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+        for key in data if isinstance(data, dict) and cls.model_config["extra"] == "forbid" else ():
             if key not in cls.model_fields:
                 fix = HOW_TO_PASS if SECRET_NAME.search(key) else suggest(key, cls.model_fields)
                 raise problem(f"unknown key; {fix}", key)

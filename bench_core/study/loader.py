@@ -9,12 +9,11 @@ from pydantic import BaseModel, ValidationError
 
 from bench_core.errors import BadInput, suggest
 from bench_core.inputs.text import note
-from bench_core.study import matrix, notebook_file, own_scenario, workspace, yaml_file
+from bench_core.study import cell_code, definition, matrix, notebook_file, workspace, yaml_file
 from bench_core.study.fields import paths_as_written
 from bench_core.study.keys import HOW_TO_PASS, SECRET_NAME
 from bench_core.study.model import ReportSettings, Study
-from bench_core.study.scenario import STUDY_ONLY, Scenario
-from bench_core.study.scenarios import SCENARIOS, OwnScenario, Written
+from bench_core.study.scenario import STUDY_ONLY, PinnedScenario, Scenario
 from bench_core.study.targets import Family, Target
 from bench_core.study.yaml_file import Document, Location
 
@@ -211,59 +210,49 @@ def _merged(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     return defaults | own | {key: defaults[key] | own[key] for key in both if key not in ("price", "tokenizer")}
 
 
-def _scenario(document: Document, index: int, entry: Any) -> Scenario:
+def _scenario(document: Document, index: int, entry: Any) -> PinnedScenario:
     at = ("scenarios", index)
     data = dict(entry) if isinstance(entry, dict) else {"notebook": entry}
     name = data.get("notebook")
     if not isinstance(name, str):
-        raise document.refuse(at, f"a scenario needs a `notebook`; {suggest('', SCENARIOS)}")
+        raise document.refuse(at, "a scenario needs a `notebook`, such as concurrency or capacity.")
     data.setdefault("name", _scenario_name(entry))
     if isinstance(data.get("model"), type):  # a running notebook brings its own
         model, cell = data.pop("model"), 'the cell tagged "scenario"'
     else:
         try:
-            find = workspace.named if name in SCENARIOS else workspace.find
+            find = workspace.named if workspace.shipped(name) else workspace.find
             notebook = notebook_file.read(find("notebooks", name, _folder(document, at)))
-            model, data = _from_notebook(notebook, data)
+            _refuse_in_run(notebook.path)
+            defining = definition.defining(notebook)
+            model, cell = definition.load(defining), defining.place(defining.tagged("scenario")[-1])
+            data = _with_notebook_values(notebook, model, data)
         except BadInput as error:
             raise document.refuse((*at, "notebook"), f"notebook: {error}") from None
-        cell = "".join(map(notebook.place, notebook.tagged("scenario")[-1:]))
-    if issubclass(model, OwnScenario):
-        return Written.of(validate(model, own_scenario.defaults(model) | data, document, at), cell)
-    return validate(model, data, document, at)
+    with cell_code.explained(cell, passing=BadInput):
+        return PinnedScenario.of(validate(model, data, document, at), cell)
 
 
-def _from_notebook(notebook: notebook_file.Notebook, data: dict[str, Any]) -> tuple[type[Scenario], dict[str, Any]]:
-    """The scenario's model, and the study's keys over the values that the notebook gives."""
-    path, is_built_in = notebook.path, data["notebook"] in SCENARIOS
-    _refuse_in_run(path)
-    is_shipped = path.parent == workspace.SHIPPED / "notebooks"
+def _with_notebook_values(
+    notebook: notebook_file.Notebook, model: type[Scenario], data: dict[str, Any]
+) -> dict[str, Any]:
+    """The study's keys, over the values that the notebook gives."""
+    path, ours = notebook.path, workspace.shipped(data["notebook"])
     values = {key: value for key, value in notebook.parameters.items() if value is not None}
-    if is_built_in:  # our own notebooks hold values for a quick try, which a study does not take over
-        model, kind = SCENARIOS[data["notebook"]], data["notebook"]
-        ours = notebook_file.read(workspace.SHIPPED / "notebooks" / f"{kind}.ipynb").parameters
-        values = {key: value for key, value in values.items() if value != ours.get(key)}
-    elif notebook.tagged("scenario"):
-        model, kind = own_scenario.load(notebook), path.stem
-    elif notebook.planned in SCENARIOS:
-        model, kind = SCENARIOS[notebook.planned], notebook.planned
-    else:
-        raise BadInput(
-            f'{path.name} has no cell tagged "scenario", and never calls bc.plan("SCENARIO", globals()). Start from '
-            "a copy of one of ours"
-        )
+    if ours:  # our own notebooks hold values for a quick try, which a study does not take over
+        values = {key: value for key, value in values.items() if value != notebook_file.read(ours).parameters.get(key)}
     taken = {key: values[key] for key in model.model_fields if key in values and key not in (*STUDY_ONLY, *data)}
     if data.get("trace"):
         taken.pop("rate", None)
     for key in taken.keys() & {"prompts", "trace"}:
         beside = path.parent / Path(str(taken[key])).expanduser()
         taken[key] = str(beside if beside.exists() else workspace.root(path.parent) / str(taken[key]))
-    if is_built_in and taken:
+    if ours and taken:
         note(f"{data['name']}: {', '.join(taken)} as edited in {path.name}.")
     own = [key for key in notebook.parameter_names if key in data and key not in model.model_fields]
     parameters = {key: data.pop(key) for key in own}
-    data = taken | data | {"notebook": kind, "parameters": parameters}
-    return model, data if is_built_in or is_shipped else data | {"source": str(path)}
+    data = taken | data | {"notebook": path.stem, "parameters": parameters}
+    return data if ours or path == workspace.shipped(path.stem) else data | {"source": str(path)}
 
 
 def _check_names(study: Study, document: Document) -> None:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from bench_core.study.fields import Count, Duration, Grid, LocalPath, Name, Positive, Share, Strict, problem
-from bench_core.study.scenario import Scenario
-from bench_core.study.scenarios import SCENARIOS, Written
+from bench_core.study.scenario import PinnedScenario
 from bench_core.study.targets import Family, Target
 
 
@@ -88,22 +87,15 @@ class Study(Strict):
     keep_inputs: bool = False  # copies the prompts and traces into the run folder
     thresholds: Thresholds = Field(default_factory=Thresholds)
     families: Annotated[list[Family], Field(min_length=1)]
-    scenarios: Annotated[list[SerializeAsAny[Scenario]], Field(min_length=1)]
+    scenarios: Annotated[list[PinnedScenario], Field(min_length=1)]
     report: ReportSettings = Field(default_factory=ReportSettings)
     report_notebook: LocalPath | None = None  # written as report.notebook
 
-    @field_validator("scenarios", mode="before")
-    @classmethod
-    def _by_notebook(cls, value: Any, info: ValidationInfo) -> Any:
-        """A pinned plan holds plain mappings. The loader hands over models that it has already checked."""
-        if not isinstance(value, list):
-            return value
-        return [
-            (Written if "written" in item else SCENARIOS[item["notebook"]]).model_validate(item, context=info.context)
-            if isinstance(item, dict)
-            else item
-            for item in value
-        ]
+    @model_validator(mode="after")
+    def _one_currency(self) -> Self:
+        if len({target.price.currency for target in self.targets() if target.price}) > 1:
+            raise problem("the prices are in several currencies, so costs cannot be compared. Convert them", "families")
+        return self
 
     def pinned(self, folder: Path, whole: dict[Path, str] | None = None) -> dict[str, Any]:
         """Every setting, defaults included, with paths as seen from the run folder, but for those in `whole`."""
@@ -122,13 +114,13 @@ class Study(Strict):
     def family(self, name: str) -> Family:
         return next(family for family in self.families if family.name == name)
 
-    def scenario(self, name: str) -> Scenario:
+    def scenario(self, name: str) -> PinnedScenario:
         return next(scenario for scenario in self.scenarios if scenario.name == name)
 
     def files(self, scenario: str) -> dict[str, Path]:
         return self.scenario(scenario).files()
 
-    def pairings(self) -> Iterator[tuple[Family, Scenario, Target]]:
+    def pairings(self) -> Iterator[tuple[Family, PinnedScenario, Target]]:
         """Each target with each scenario that applies to it."""
         for family in self.families:
             for scenario in self.scenarios:

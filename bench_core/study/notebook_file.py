@@ -4,7 +4,6 @@ import ast
 import contextlib
 import hashlib
 import json
-import re
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +13,7 @@ from bench_core.errors import BadInput
 from bench_core.inputs.text import MIB, read_text
 
 SECTION = "section:"
+PROBLEM = "benchbook_problem"  # in the metadata of an output that reports a mistake in a notebook's code
 
 
 class Cell(NamedTuple):
@@ -64,12 +64,6 @@ class Notebook:
         raise BadInput(f"{self.path.name} is not a notebook with a cell tagged 'parameters'")
 
     @property
-    def planned(self) -> str | None:
-        """The name that it gives to `plan`."""
-        call = re.search(r"""\bplan\(\s*["'](\w+)["']""", "\n".join(c.source for c in self.cells if c.is_code))
-        return call[1] if call else None
-
-    @property
     def fingerprint(self) -> str:
         """Of its text and tags. Outputs, and the values of parameters, change with every run."""
         kept = [(cell.source, cell.tags) for cell in self.cells if "parameters" not in cell.tags]
@@ -102,6 +96,7 @@ def _parsed(path: Path, text: str) -> Notebook:
         raise BadInput(f"{path.name} is not a notebook") from None
 
 
+@lru_cache(maxsize=1024)
 def statements(source: str) -> list[ast.stmt]:
     """Those of a cell. One with IPython's magics, or a mistake, has none."""
     try:

@@ -1,17 +1,51 @@
-"""The kinds of parameter that scenarios share: lengths, repeats and limits."""
+"""The kinds of parameter that scenarios share. A notebook has them as `bc.fields`."""
 
 from typing import Annotated, Any, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, TypeAdapter, model_validator
 
-from bench_core.study.fields import Duration, Positive, Strict, problem
+from bench_core.errors import BadInput
+from bench_core.study.fields import (
+    Count,
+    Duration,
+    LocalPath,
+    Name,
+    Positive,
+    Seconds,
+    Strict,
+    problem,
+    refuse_reserved,
+)
 from bench_core.study.recipe import Settle, Slo
 
-Streams = Annotated[int, Field(ge=1, le=20_000)]
+Concurrency = Annotated[int, Field(ge=1, le=20_000)]
 Tokens = Annotated[int, Field(ge=1, le=2_000_000)]
 Warmup = Annotated[int, Field(ge=0, le=1_000_000)]
-Repeats = Annotated[int, Field(ge=1, le=10_000)]
+Times = Annotated[int, Field(ge=1, le=10_000)]
 Rate = Annotated[float, Field(gt=0, le=100_000)]
+Tolerance = Annotated[float, Field(ge=0.005, le=1)]
+File = LocalPath
+Column = Name
+
+
+def _not_reserved(fields: dict[str, Any]) -> dict[str, Any]:
+    refuse_reserved(fields)
+    return fields
+
+
+RequestFields = Annotated[dict[str, Any], AfterValidator(_not_reserved)]
+
+
+def seconds(value: float | str) -> float:
+    """A number of seconds, or a duration with its unit."""
+    try:
+        return float(TypeAdapter(Duration).validate_python(value if isinstance(value, str) else f"{value}s"))
+    except ValueError:
+        raise BadInput(f"{value!r} is no duration. Write seconds above zero, or as in 500ms, 30s or 20m.") from None
+
+
+def between(kind: type, least: float, most: float) -> Any:
+    return Annotated[kind, Field(ge=least, le=most)]
 
 
 class Spread(Strict):
@@ -35,11 +69,28 @@ Length = Annotated[
 ]
 
 
+class ThinkSpread(Spread):
+    """Think times that vary as lengths do."""
+
+    min: Seconds = "0s"  # type: ignore[assignment]
+    max: Duration  # type: ignore[assignment]
+    mean: Duration | None = None  # type: ignore[assignment]
+    stddev: Duration | None = None
+
+    model_config = {"validate_default": True}
+
+
+ThinkTime = Annotated[
+    Annotated[Seconds, Tag("")] | Annotated[ThinkSpread, Tag(" ")],
+    Discriminator(lambda value: " " if isinstance(value, dict | ThinkSpread) else ""),
+]
+
+
 class Until(Strict):
-    """Repeats that go on until the point has settled."""
+    """Repeats that go on until the point has converged."""
 
     min: Annotated[int, Field(ge=2, le=10_000)] = 3
-    max: Repeats = 20
+    max: Times = 20
     precision: Annotated[float, Field(gt=0, lt=1)] = 0.05
 
     @model_validator(mode="after")
@@ -49,22 +100,26 @@ class Until(Strict):
         return self
 
 
-HowOften = Annotated[
-    Annotated[Repeats, Tag("")] | Annotated[Until, Tag(" ")],
+Repeats = Annotated[
+    Annotated[Times, Tag("")] | Annotated[Until, Tag(" ")],
     Discriminator(lambda value: " " if isinstance(value, dict | Until) else ""),
 ]
 
 
-def repeated(repeats: int | Until) -> dict[str, Any]:
-    if isinstance(repeats, Until):
-        return {"repeats": repeats.max, "settle": Settle(fewest=repeats.min, precision=repeats.precision)}
-    return {"repeats": repeats}
+def repeated(until: Until) -> dict[str, Any]:
+    """As fields of a recipe."""
+    return {"repeats": until.max, "settle": Settle(fewest=until.min, precision=until.precision)}
 
 
-def steps_from(value: Any) -> Any:
+def _steps_from(value: Any) -> Any:
     if isinstance(value, dict):
         return {int(key) if str(key).isdigit() else key: item for key, item in value.items()}
     return {1: value}
+
+
+# A count, or {from this concurrency up: count}
+Requests = Annotated[dict[Concurrency, Count], BeforeValidator(_steps_from)]
+Warmups = Annotated[dict[Concurrency, Warmup], BeforeValidator(_steps_from)]
 
 
 def at_level(steps: dict[int, int] | None, concurrency: int, default: int) -> int:
@@ -86,10 +141,6 @@ class Limits(Strict):
         if not (self.ttft or self.tpot or self.latency or self.gap):
             raise problem("give a limit on ttft, tpot, latency or gap")
         return self
-
-    def require_measurable(self, is_streamed: bool) -> None:
-        if not is_streamed and (self.ttft or self.tpot or self.gap):
-            raise problem("without streaming only `latency` can be limited", "slo")
 
     def slo(self) -> Slo:
         return Slo(

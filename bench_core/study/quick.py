@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 
@@ -33,7 +32,7 @@ def quick_study(
     data = {"name": "quick", "families": [{"name": "quick", "targets": [target]}], "scenarios": [scenario]}
     loaded = build_study(Document(data, Path.cwd(), {(): "quick"}))
     checked = loaded.study.families[0].targets[0]
-    checked.name = target["name"] = model[-200:] if model and model.isprintable() else urlsplit(str(checked.url)).netloc
+    checked.name = target["name"] = model[-200:] if model and model.isprintable() else "endpoint"
     loaded.texts["study.yaml"] = yaml.safe_dump(data, sort_keys=False, allow_unicode=True)  # which `run` takes
     return loaded
 

@@ -50,6 +50,7 @@ class Price(Strict):
     cached_input_per_mtok: Amount | None = None
     per_hour: Amount | None = None
     per_gpu_hour: Amount | None = None
+    currency: Name = "USD"
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

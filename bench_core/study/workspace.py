@@ -1,5 +1,6 @@
 """Finds notebooks and params: in the user's workspace first, then the copies that come with benchbook."""
 
+import glob
 import os
 import shutil
 from pathlib import Path
@@ -12,6 +13,11 @@ _PACKAGE = Path(__file__).parent.parent
 SHIPPED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 
 
+def shipped(name: str) -> Path | None:
+    """Our notebook of that name."""
+    return {path.stem: path for path in SHIPPED.glob("notebooks/*.ipynb")}.get(name)
+
+
 def home() -> Path:
     """The folder that the user works in. A kernel that the command started works in the run folder."""
     return Path(os.environ.get(CWD_VARIABLE) or Path.cwd())
@@ -21,6 +27,17 @@ def locate(path: str | os.PathLike[str]) -> Path:
     """A path typed in a notebook: from the current folder, or else from the workspace's."""
     typed = Path(path).expanduser()
     return root() / typed if not typed.exists() and (root() / typed).exists() else typed
+
+
+def matching(pattern: str | os.PathLike[str]) -> list[Path]:
+    """The path itself, or the run folders that its wildcards stand for."""
+    if locate(pattern).exists() or not glob.has_magic(os.fspath(pattern)):
+        return [locate(pattern)]
+    for base in (Path(), root()):
+        found = glob.glob(os.path.join(os.path.expanduser(pattern), "manifest.json"), root_dir=base)
+        if found:
+            return sorted((base / name).parent for name in found)
+    raise BadInput(f"no run folder matches {pattern}.")
 
 
 def root(start: Path | None = None) -> Path:

@@ -2,18 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
-from bench_core.analysis import comparisons, gate
+from bench_core.analysis import comparisons, gate, own_metrics
 from bench_core.analysis.gate import CANNOT_TELL, PASS, REGRESSION, Gate, Row
 from bench_core.analysis.loading import Run, merged, read_run
+from bench_core.analysis.summary import Quantity
 from bench_core.errors import BadInput
 from bench_core.report import words, writers
 from bench_core.report.captions import ORIGINS
-from bench_core.report.columns import quantity
+from bench_core.report.columns import declared, quantity
 from bench_core.report.table import Table, build
 from bench_core.runner import terminal
 from bench_core.study import workspace
@@ -28,10 +29,17 @@ def compare(
         raise BadInput("give one or more base runs, and then the new run.")
     if margin is not None and not 0 < margin < 1:
         raise BadInput("--margin is a share between 0 and 1, as in 0.05 for 5%.")
+    if markdown and markdown.is_dir():
+        raise BadInput(f"--markdown: {markdown} is a folder. Give a file, such as comment.md.")
     if markdown and (not markdown.absolute().parent.is_dir() or workspace.containing_run(markdown.absolute())):
         raise BadInput(f"--markdown: {markdown} must be in a folder that exists, and outside any run.")
-    chosen = comparisons.named(metrics or comparisons.METRICS)
     *bases, new = runs = [read_run(path) for path in paths]
+    for run in runs:
+        own_metrics.add_declared(run)
+    own = {name: metric for run in runs for name, metric in run.metrics.items()}
+    for problem in dict.fromkeys(problem for run in runs for problem in run.problems):
+        raise BadInput(f"{problem} The gate would miss it.")
+    chosen = comparisons.named(metrics or [*comparisons.METRICS, *own], list(own))
     if len({run.manifest.id for run in runs}) < len(runs):
         raise BadInput("one run is given twice. It would count as evidence twice, or be held against itself.")
     if len({run.manifest.method for run in runs}) > 1:
@@ -55,34 +63,39 @@ def compare(
 
 def _headline(result: Gate, bases: int) -> str:
     count, against = Counter(row.verdict for row in result.rows), f"against {words.counted(bases, 'base run')}"
-    of_all, margin = f"of {len(result.rows)} figures", f"{result.margin * 100:g}%"
+    of_all, margin = f"of {len(result.rows)} metrics", f"{result.margin * 100:g}%"
     return {
-        PASS: f"Pass: no figure is more than {margin} worse, {against}.",
+        PASS: f"Pass: no metric is more than {margin} worse, {against}.",
         REGRESSION: f"Regression: over {margin} worse in {count[REGRESSION]} {of_all}, {against}.",
         CANNOT_TELL: f"Cannot tell: {count[CANNOT_TELL]} {of_all} may be over {margin} worse, {against}.",
     }[result.verdict]
 
 
-def _cells(row: Row) -> dict[str, object]:
+def _cells(row: Row, own: Mapping[str, Quantity]) -> dict[str, object]:
+    what = own.get(row.metric or "") or quantity(row.metric or "")
+
     def figure(value: float | None) -> str | None:
         if value is None:
             return None
-        return words.seconds(value) if quantity(row.metric or "").unit == "s" else f"{words.number(value)} tok/s"
+        return words.seconds(value) if what.unit == "s" else f"{words.number(value)} {what.unit}".strip()
 
     interval = f" ({row.low:.2f}–{row.high:.2f})" if row.low else ""
     return {
         "target": row.target,
         "setting": row.setting,
-        "metric": row.metric and quantity(row.metric).label,
+        "metric": row.metric and what.label,
         "base": figure(row.base),
         "new": figure(row.new),
         "New ÷ base": row.ratio and f"{row.ratio:.2f}×{interval}",
-        "verdict": ": ".join(filter(None, [row.verdict.replace("_", " "), row.reason])),
+        "outcome": ": ".join(filter(None, [row.verdict.replace("_", " "), row.reason])),
     }
 
 
 def _table(result: Gate, runs: list[Run]) -> Table:
-    rows = [_cells(row) for row in sorted(result.rows, key=lambda r: [REGRESSION, CANNOT_TELL, PASS].index(r.verdict))]
+    own = declared(point for run in runs for point in run.points)
+    rows = [
+        _cells(row, own) for row in sorted(result.rows, key=lambda r: [REGRESSION, CANNOT_TELL, PASS].index(r.verdict))
+    ]
     findings = [found for run in runs for point in run.points for found in point.findings]
     notes = list(dict.fromkeys(found.message for found in findings if found.code in ORIGINS))
     notes.append(

@@ -12,9 +12,11 @@ import msgspec
 from bench_core import metrics
 from bench_core.errors import BadInput
 from bench_core.inputs.text import MIB, json_values, read_text, sha256_of
-from bench_core.record import folder, journal, provenance, store, upgrade
+from bench_core.record import folder, journal, provenance, store
 from bench_core.record.schema import ANALYSIS, FORMAT, Block, Point, Request
+from bench_core.shapes import Closed, Open
 from bench_core.study.model import Study
+from bench_core.study.recipe import Recipe
 
 MAX_BYTES = 512 * MIB
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0}
@@ -158,16 +160,14 @@ def import_run(path: Path, out: Path, name: str | None) -> folder.Manifest:
                     {
                         "notebook": _SCENARIO,
                         "name": _SCENARIO,
-                        "concurrency": point.concurrency,
-                        "repeats": 1,
-                        "stream": any(row.ttft_s for row in rows),
+                        "written": "Concurrency",
+                        "stream": point.recipe.stream,
                     }
                 ],
             }
         )
     except (ValueError, msgspec.ValidationError) as error:
         raise BadInput(f"{path.name}: its values cannot be a run ({str(error).splitlines()[0]}).") from None
-    point = upgrade.planned(point, study)
     folder.create(out)
     part = out / folder.part_name(point.family, point.scenario)
     part.mkdir()
@@ -215,16 +215,16 @@ def _point(target: str, rows: list[Request], about: Fields) -> Point:
         )
     is_open = rate is not None
     setting = f"in{sizes[0]}-out{sizes[1]}-" + (f"rate{rate:g}" if is_open else f"c{streams}")
-    return Point(
+    lengths: dict[str, Any] = {"input_tokens": sizes[0], "output_tokens": sizes[1]}
+    load = Open(rate, duration_s=len(measured) / rate, **lengths) if rate else Closed(streams, len(measured), **lengths)
+    point = Point.of(
+        Recipe({"main": load}, stream=any(row.ttft_s for row in rows)),
         id=f"imported/{_SCENARIO}/{target}/{setting}",
         family="imported",
         scenario=_SCENARIO,
+        notebook=_SCENARIO,
         target=target,
-        load="open" if is_open else "closed",
-        input_tokens=sizes[0],
-        output_tokens=sizes[1],
-        concurrency=streams,
-        rate_rps=rate,
         setting=setting,
-        requests=len(measured),
+        axes=lengths | {"sampling": {}, "concurrency": streams},
     )
+    return msgspec.structs.replace(point, concurrency=streams)

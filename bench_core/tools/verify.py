@@ -8,25 +8,30 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from bench_core.analysis import own_metrics
 from bench_core.analysis.checks import CHECKS, verdict_of
 from bench_core.analysis.loading import read_run
-from bench_core.analysis.runs import Runs, load_runs
-from bench_core.analysis.summary import Finding
+from bench_core.analysis.runs import Runs, report_settings
+from bench_core.analysis.summary import Finding, Summary
 from bench_core.errors import BadInput, Explained
 from bench_core.record import folder, integrity, provenance, rebuilt, store
-from bench_core.record.schema import METHOD
+from bench_core.record.schema import ANALYSIS, METHOD
+from bench_core.report.page import CLAIMS, silent
 from bench_core.tools.verify_pages import changed_in_parts, changed_in_report, is_of_the_record
 
 _TOLERANCE = 1e-9  # sums may round otherwise on another processor
 _MAX_ROWS_NAMED = 10
-_WORDING = ("message", "because", "setup", "analysis")  # other code may put these otherwise
+_DROPPED = ("chunk_gap_max_s", "client_first_token_lag_p99_s")  # which repeated longest_gap_s and client_lag_p99_s
+_WORDING = ("message", "because", "setup", "analysis", "advice")  # other code may put these otherwise
 # What each version of the analysis corrected. In an older run, a difference there is a note.
 _REVISED = {
     2: r"confounders(\[\d+\]?)?$|\.(energy_\w+|power_mean_w|tokens_per_joule|hours\b.*"
     r"|requests_(unanswered|at_limit))$",
     3: r"\.comparisons\b|_(low|high)$|\.(interval_over|latency_trend)$",
+    4: r"\.capacity\b|attainment_(low|high)$",
 }
 
 
@@ -45,6 +50,9 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
     faults += changed
     try:
         source = read_run(run, checks_seal=False)
+        same_code = manifest.code.get("analysing") == provenance.code_hashes()["analysing"]
+        if same_code and not manifest.own_notebooks:
+            own_metrics.add_declared(source, only_shipped=True)
         runs = Runs([source], source.study.report)
         for name in runs.sources[0].parts:
             faults += _changed_rows(run / name)
@@ -53,8 +61,8 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
         return [*faults, str(error)], remarks
     except (OSError, ValueError) as error:
         return [*faults, f"{folder.SUMMARY} cannot be read ({type(error).__name__})"], remarks
-    same_code = manifest.code.get("analysing") == provenance.code_hashes()["analysing"]
     computed = json.loads(json.dumps(runs.summary))
+    remarks += _set_aside_own_metrics(stored, manifest.own_notebooks or not same_code)
     if not same_code:
         remarks += _set_aside_newer_checks(stored, computed, manifest.analysis)
     found = list(_differences(stored, computed, folder.SUMMARY, same_code))
@@ -66,6 +74,7 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
     if revised:
         remarks.append(f"{len(revised)} figure(s) are worked out otherwise today; the first is {revised[0]}")
         found = [line for line in found if line not in revised]
+    found += _changed_claims(run, runs, present, same_code, manifest.own_notebooks, manifest.analysis)
     if 1 <= manifest.method < METHOD:
         remarks += [
             f"by method {METHOD}, where the run used {manifest.method}: {line}"
@@ -98,12 +107,23 @@ def verify_report(report: Path, given: Sequence[Path] = ()) -> tuple[list[str], 
             faults.append(f"run {source.id}: is not as it was when the report was made")
         faults += [f"run {source.id}: {fault}" for fault in (verify(paths[source.id])[0] if manifest.files else ())]
     try:
-        runs = load_runs(*(path.absolute() for path in paths.values()), **seal.settings)
+        same_code = seal.code == provenance.code_hashes()["analysing"]
+        sources = sorted(map(read_run, paths.values()), key=lambda run: run.manifest.started_unix_s)
+        for run in sources if same_code and not seal.own_notebooks else ():
+            own_metrics.add_declared(run, only_shipped=True)
+        runs = Runs(sources, report_settings(sources[0].study.report, seal.settings))
         stored = json.loads((report / folder.SUMMARY).read_bytes())
     except (Explained, OSError, ValueError) as error:
         return [*faults, str(error)], remarks
-    same_code = seal.code == provenance.code_hashes()["analysing"]
-    found = list(_differences(stored, json.loads(json.dumps(runs.summary)), folder.SUMMARY, same_code))
+    computed, version = json.loads(json.dumps(runs.summary)), stored.get("analysis", 1)
+    remarks += _set_aside_own_metrics(stored, seal.own_notebooks or not same_code)
+    if not same_code:
+        remarks += _set_aside_newer_checks(stored, computed, version)
+    found = list(_differences(stored, computed, folder.SUMMARY, same_code))
+    if revised := [line for line in found if _is_revised(line, version)]:
+        remarks.append(f"{len(revised)} figure(s) are worked out otherwise today; the first is {revised[0]}")
+    found = [line for line in found if line not in revised]
+    found += _changed_claims(report, runs, present, same_code, seal.own_notebooks, version)
     if not same_code:
         remarks.append("other code made this report, so its wording and newer fields are not compared")
     _judge_tables(changed_in_report(report, runs, present), same_code, seal.own_notebooks, found, remarks)
@@ -161,6 +181,55 @@ def _set_aside_newer_checks(stored: Any, computed: dict[str, Any], version: int)
     return remarks
 
 
+def _set_aside_own_metrics(stored: Any, are_unknown: bool) -> list[str]:
+    """A notebook of the author's is never executed here, so its metrics cannot be worked out again."""
+    names = set()
+    with contextlib.suppress(LookupError, TypeError, AttributeError):  # a summary of another shape is named later
+        for point in stored["points"] if are_unknown else ():
+            for load in (point, *point.get("classes", ())):
+                own = {name for name, found in load.get("metrics", {}).items() if found.get("about")}
+                names |= own
+                for name in own:
+                    del load["metrics"][name]
+    return [f"the notebook's own metric {name} is checked by hash only" for name in sorted(names)]
+
+
+def _changed_claims(
+    place: Path, runs: Runs, present: list[str], same_code: bool, own_notebooks: bool, version: int
+) -> list[str]:
+    """Each number of each claim against the rows; and, where the notebooks are ours, its words too."""
+    if CLAIMS not in present or version < ANALYSIS:
+        return []
+    try:
+        stored = json.loads((place / CLAIMS).read_bytes())
+        faults = [
+            fault
+            for at, claim in enumerate(stored)
+            for number in claim["numbers"]
+            if (today := _recomputed(runs, number)) is not None
+            for fault in _differences(number, number | today, f"{CLAIMS}[{at}].{number['metric']}", True)
+        ]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        return [f"{CLAIMS}: is not as benchbook writes it ({type(error).__name__}: {error})"]
+    if same_code and not own_notebooks:
+        ours = json.loads(msgspec.json.encode(silent(runs)[0].claims()))
+        faults += _differences(stored, ours, CLAIMS, True)
+    return list(dict.fromkeys(faults))
+
+
+def _recomputed(runs: Runs, number: dict[str, Any]) -> dict[str, Any] | None:
+    """None for a metric of a notebook that is not ours."""
+    point, metric = runs.by_id[number["point"]], number["metric"]
+    if metric not in Summary.__struct_fields__ and metric not in point.metrics:
+        return None
+    if "base" not in number:
+        return {"value": point.value(metric)}
+    found = runs.judge.test(point, runs.by_id[number["base"]], metric)
+    if found is None:
+        return {"value": None}
+    return {"value": found.difference if found.ratio is None else found.ratio, "low": found.low, "high": found.high}
+
+
 def _changed_rows(part: Path) -> list[str]:
     named = []
     for table in store.SCHEMAS:
@@ -176,7 +245,7 @@ def _changed_rows(part: Path) -> list[str]:
 
 def _differences(stored: Any, computed: Any, where: str, same_code: bool) -> Iterator[str]:
     if isinstance(stored, dict) and isinstance(computed, dict):
-        for key in stored | computed if same_code else stored:
+        for key in stored | computed if same_code else (key for key in stored if key not in _DROPPED):
             if key not in stored or key not in computed:
                 yield f"{where}.{key}: is {'missing' if key in computed else 'not something that the rows give'}"
             elif same_code or key not in _WORDING:

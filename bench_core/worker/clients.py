@@ -10,16 +10,9 @@ from urllib.parse import parse_qsl, urlsplit
 
 from bench_core.apis.reply import Malformed
 from bench_core.engines.in_process import InProcess
-from bench_core.worker.endpoint import SESSION_HEADER, Endpoint
-from bench_core.worker.response import Response
-
-
-class Sender(Protocol):
-    """Carries one request at a time."""
-
-    async def open(self) -> None: ...
-    async def exchange(self, payload: Any, reply: Response) -> None: ...
-    def close(self) -> None: ...
+from bench_core.shapes.stage import Sender
+from bench_core.worker.http.endpoint import SESSION_HEADER, Endpoint
+from bench_core.worker.http.response import Response
 
 
 class Client(Protocol):

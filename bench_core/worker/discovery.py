@@ -6,12 +6,15 @@ from urllib.parse import urlsplit
 
 from bench_core.errors import Unavailable
 from bench_core.study.targets import Target
-from bench_core.worker.endpoint import Endpoint
-from bench_core.worker.http import HttpClient
-from bench_core.worker.response import Response, clean
+from bench_core.worker.http.client import HttpClient
+from bench_core.worker.http.endpoint import Endpoint
+from bench_core.worker.http.response import Response, clean
 
 LOOKUP_TIMEOUT_S = 20  # a probe gets the scenario's timeout, since it may wake a cold model
 AWAY_STATUSES = (502, 503, 504)  # what a proxy says when the server behind it is gone
+
+
+_ENGINES = {"llamacpp": "llama-server", "vllm": "vLLM", "sglang": "SGLang", "library": "Ollama"}  # by `owned_by`
 
 
 class Away(Unavailable):
@@ -77,6 +80,7 @@ class Discovery:
 
     async def _describe(self, entry: dict[str, Any]) -> None:
         self.found["simulated"] = entry.get("owned_by") == "benchbook-reference"
+        self.found["engine"] = _ENGINES.get(str(entry.get("owned_by")))
         context, slots = entry.get("max_model_len"), None
         if self.target.engine or entry.get("owned_by") in ("llamacpp", "benchbook-reference"):
             props = (await self.ask("/props")).json()

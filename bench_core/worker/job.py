@@ -16,21 +16,22 @@ from bench_core.engines.llama_server import Needs
 from bench_core.errors import Unavailable
 from bench_core.record import journal
 from bench_core.record.schema import Block, End, Point, Request, Start
+from bench_core.shapes.load import typical
 from bench_core.study.model import Study
-from bench_core.study.recipe import typical
-from bench_core.worker import briefing, pacing
-from bench_core.worker.blocks import stages
-from bench_core.worker.channels import open_channels
+from bench_core.worker import operations
 from bench_core.worker.clients import InProcessClient
+from bench_core.worker.cluster.channels import open_channels
+from bench_core.worker.cluster.pool import Remote, SingleWorker, WorkerLost, WorkerPool
 from bench_core.worker.discovery import Away, Discovery
-from bench_core.worker.pool import Remote, SingleWorker, WorkerLost, WorkerPool
-from bench_core.worker.preflight import Preflight
+from bench_core.worker.loads import pacing, setup
+from bench_core.worker.loads.blocks import stages
+from bench_core.worker.operations.probe import Probe
 from bench_core.worker.recorder import Recorder
 from bench_core.worker.repeats import Look, Repeats
 from bench_core.worker.session import Session
 from bench_core.worker.spend import Spend
 from bench_core.worker.tally import Tally
-from bench_core.worker.telemetry import Telemetry
+from bench_core.worker.telemetry.sampler import Telemetry
 from bench_core.workload import prompts
 
 LOOK = b"benchbook: look\n"  # on stdout, asks which points have settled; the answer comes on stdin
@@ -171,19 +172,21 @@ class Measurement:
             if name in job.reached and not target.engine:
                 await self._is_back(server)
             samplings, tally = [point.sampling for point in points], Tally(self.recipe)
-            preflight = Preflight(
-                server,
-                self.recipe,
-                samplings,
-                self.recorder,
-                probe_row,
-                self.origin,
-                self._tokenizer(name),
-                session.engine,
+            probe = Probe(
+                server=server,
+                recipe=self.recipe,
+                samplings=samplings,
+                longest_input=max(map(_sized_input, points)),
+                recorder=self.recorder,
+                new_row=probe_row,
+                origin=self.origin,
+                model=session.model,
+                tokenizer=self._tokenizer(name),
+                engine=session.engine,
             )
             self.recorder.on_row = tally.add
             await session.counters.begin()
-            session.dialect, session.sizing = await preflight.run(max(map(_sized_input, points)), session.model)
+            session.dialect, session.sizing = await operations.named(self.recipe.main.operation).preflight(probe)
             await session.counters.end(tally.used)  # so that the probes are not counted into the first block
             session.note_gpus()
             session.preflight = entry.preflight = {"slots": session.description.get("slots")} | server.found
@@ -231,7 +234,8 @@ class Measurement:
             await self._block(point, block)
             return
         met, duration_s, has_judged = dict[float, bool](), point.recipe.main.duration_s or 0, False
-        while (rate := pacing.next_rate(search, met, duration_s, point.load == "users")) is not None:
+        is_whole = bool(point.traits.VARIED and point.traits.VARIED.is_whole)
+        while (rate := pacing.next_rate(search, met, duration_s, is_whole)) is not None:
             step, trials = point.step(rate), list[Block]()
             while len(trials) < step.blocks and not (trials and trials[-1].status == "failing"):
                 await self._block(step, len(trials))
@@ -282,10 +286,10 @@ class Measurement:
             point=point, block=block, attempt=self.job.attempt, nonce=nonce, started_s=self.now_s(), retry=retry
         )
         tokenizer = None if session.preflight["usage"] else self._tokenizer(point.target)
-        orders = briefing.orders(entry, session, self.materials, tokenizer, self._first_request(), self.origin)
+        config = setup.config(entry, session, self.materials, tokenizer, self._first_request(), self.origin)
         in_process = InProcessClient(session.engine, point.recipe.timeout_s) if session.engine else None
         pool = (
-            WorkerPool(orders, recorder, self.members) if self.members else SingleWorker(orders, recorder, in_process)
+            WorkerPool(config, recorder, self.members) if self.members else SingleWorker(config, recorder, in_process)
         )
         journal.log(self.part, entry)
         await asyncio.to_thread(self.telemetry.watch, session.subject(self.origin))
@@ -293,7 +297,7 @@ class Measurement:
         reporter = asyncio.create_task(self._look_on(entry, session, tally))
         entry.status = "interrupted"
         try:
-            for together in stages(point.recipe, block, self.materials, self.study.seed, tally.measured_s):
+            for together in stages(point.recipe, block, self.materials, tally.measured_s):
                 if recorder.halted.is_set():
                     break
                 await pool.run(together)

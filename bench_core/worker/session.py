@@ -15,10 +15,10 @@ from bench_core.errors import Unavailable
 from bench_core.record import folder
 from bench_core.study import keys
 from bench_core.study.targets import Target
-from bench_core.worker.counters import Counters
-from bench_core.worker.endpoint import Dialect, Endpoint, endpoint_of
-from bench_core.worker.sensors import Gpus, read_counters
-from bench_core.worker.telemetry import Subject
+from bench_core.worker.http.endpoint import Dialect, Endpoint, endpoint_of
+from bench_core.worker.telemetry.counters import Counters
+from bench_core.worker.telemetry.sampler import Subject
+from bench_core.worker.telemetry.sensors import Gpus, read_counters
 from bench_core.workload.synthetic import PromptSizing
 
 

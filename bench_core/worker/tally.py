@@ -21,7 +21,7 @@ class Tally:
         else:
             self.failed += 1
             self.unreachable += row.status == "connect_error"
-        if row.phase != "measured" or row.load not in (None, self._main) or row.status in UNJUDGED:
+        if row.phase != "measured" or row.load != self._main or row.status in UNJUDGED:
             return
         self.measured += 1
         self._first_s = min(self._first_s, row.sent_s)

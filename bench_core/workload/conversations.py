@@ -4,9 +4,10 @@ import json
 import random
 from collections.abc import Iterator
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
-from bench_core.study.recipe import Length, Users
+from bench_core.shapes import Users
+from bench_core.shapes.load import Length
 from bench_core.workload.prompts import Turn, Workload, context_needed, drawn
 from bench_core.workload.recordings import Recording
 from bench_core.workload.synthetic import Writer
@@ -19,12 +20,11 @@ _USUAL_REPLY_TOKENS = 300
 
 class Conversations:
     def __init__(self, workload: Workload) -> None:
-        assert isinstance(workload.load, Users)
-        self._work, self._load = workload, workload.load
+        self._work, self.load = workload, cast(Users, workload.load)
         self._sources: list[Recording | Traced] = [*workload.material.recordings, *workload.material.traced]
-        self._writer = Writer(workload.seed, workload.sizing, context_needed(self._load, workload.material, True))
+        self._writer = Writer(workload.seed, workload.sizing, context_needed(self.load, workload.material, True))
         self._has_waits = any(wait_s is not None for wait_s in self._waits())
-        self._system = self._text(-1, self._load.system_tokens)
+        self._system = self._text(-1, self.load.system_tokens)
 
     def _item(self, number: int) -> int:
         """Each pass of the file starts somewhere else, or a user could draw the same conversation every time."""
@@ -33,10 +33,10 @@ class Conversations:
 
     def length(self, number: int) -> int:
         if not self._sources:
-            return self._load.turns or 1
+            return self.load.turns or 1
         source = self._sources[self._item(number)]
         recorded = len(source.steps if isinstance(source, Recording) else source.calls)
-        return min(recorded, self._load.turns or recorded)
+        return min(recorded, self.load.turns or recorded)
 
     def __getitem__(self, number: int) -> Iterator[Turn]:
         """Each turn is made when it is asked for, so that memory holds only the history."""
@@ -46,7 +46,7 @@ class Conversations:
         return self._recorded(number, source) if source else self._synthetic(number)
 
     def wait_s(self, number: int, turn: int, recorded_s: float | None = None, again: int = 0) -> float:
-        load, rng = self._load, random.Random(f"{self._work.seed}/think/{number}/{turn}/{again}")
+        load, rng = self.load, random.Random(f"{self._work.seed}/think/{number}/{turn}/{again}")
         think = load.think_s
         if load.recorded_waits and self._has_waits:
             wait_s = recorded_s or 0
@@ -57,9 +57,9 @@ class Conversations:
         return min(wait_s, load.max_think_s)
 
     def mean_wait_s(self) -> float:
-        if not (self._load.recorded_waits and self._has_waits):
+        if not (self.load.recorded_waits and self._has_waits):
             return fmean(self.wait_s(n, n) for n in range(900))
-        return fmean(min(wait_s or 0, self._load.max_think_s) for wait_s in self._waits())
+        return fmean(min(wait_s or 0, self.load.max_think_s) for wait_s in self._waits())
 
     def _waits(self) -> Iterator[float | None]:
         for number, source in enumerate(self._sources):
@@ -79,7 +79,7 @@ class Conversations:
         return {"role": "assistant", "content": self._text(-2 - number * _STRIDE - turn, max(tokens, 2))}
 
     def _synthetic(self, number: int) -> Iterator[Turn]:
-        load = self._load
+        load = self.load
         for turn in range(self.length(number)):
             tokens = self._length(load.input_tokens, "input", number, turn) + (0 if turn else load.start_tokens)
             output = self._length(load.output_tokens, "output", number, turn)
@@ -95,7 +95,7 @@ class Conversations:
     def _recorded(self, number: int, source: Recording) -> Iterator[Turn]:
         for turn, step in enumerate(source.steps[: self.length(number)]):
             size = len(json.dumps(step.reply)) // _CHARACTERS_A_TOKEN if step.reply else _USUAL_REPLY_TOKENS
-            output = self._length(self._load.output_tokens, "output", number, turn) or size
+            output = self._length(self.load.output_tokens, "output", number, turn) or size
             made = Turn(step.messages, None, output, self._item(number), tools=source.tools)
             made.words = sum(len(message["content"].split()) for message in step.messages)
             made.wait_s = self.wait_s(number, turn, step.wait_s)
@@ -110,7 +110,7 @@ class Conversations:
 
     def _traced(self, number: int, source: Traced) -> Iterator[Turn]:
         """Equal ids give equal text: within the conversation if they are local, else within one pass of the trace."""
-        scale, texts = self._load.length_scale, dict[int, str]()
+        scale, texts = self.load.length_scale, dict[int, str]()
         size = source.block_tokens * scale / self._work.sizing.per_word
         scope = (number if source.is_local else number // len(self._sources)) + 1
         shared = {block: at for at, block in enumerate(source.shared_blocks)}

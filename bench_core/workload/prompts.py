@@ -5,14 +5,17 @@ import random
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.json import encode
 
 from bench_core.errors import BadInput
 from bench_core.inputs.text import note
-from bench_core.study.recipe import AnyLoad, Length, Load, Recipe, Users, longest, typical
+from bench_core.shapes import AnyLoad, Users
+from bench_core.shapes.load import Length, Load, longest, typical
+from bench_core.shapes.stage import WARMUP_FROM
+from bench_core.study.recipe import Recipe
 from bench_core.workload import files, grading, tasks, traces
 from bench_core.workload.files import Item, Messages
 from bench_core.workload.recordings import Recording, read_recordings
@@ -21,7 +24,6 @@ from bench_core.workload.traced_conversations import Traced, read_traced
 
 GENERATED_ITEMS = 200
 _TEMPLATE_TOKENS = 32  # generously, for the two messages of one turn
-WARMUP_FROM = 1 << 40  # warm-ups are numbered apart, so that their count changes no measured prompt
 _WARMUP_SHIFT = 1 << 23  # keeps a warm-up's prefix from a measured one's, also when only three words are spelt
 LOAD_SHIFT = (1 << 32) + (1 << 20)  # does the same for the loads of one recipe
 
@@ -44,7 +46,7 @@ class Materials:
         self._made: dict[tuple[str, bool], Material] = {}
 
     def of(self, recipe: Recipe, load: Load) -> Material:
-        key = (load.text, isinstance(load, Users))
+        key = (load.text, load.HAS_TURNS)
         if key not in self._made:
             self._made[key] = (self._make_conversations if key[1] else self._make)(recipe, load.text)
         return self._made[key]
@@ -89,8 +91,9 @@ def _read_items(path: Any, column: str | None, answers: tuple[str, ...], changed
 
 def context_needed(load: Load, source: Material, generous: bool) -> int:
     """Tokens of the load's longest request. A user's text is not counted yet, so it is bounded from one side."""
-    if isinstance(load, Users):  # a history that outgrows the context is counted, so only the first turn must fit
-        return _longest_history(load, source) if generous else load.system_tokens + load.start_tokens
+    if load.HAS_TURNS:  # a history that outgrows the context is counted, so only the first turn must fit
+        turns = cast(Users, load)
+        return _longest_history(turns, source) if generous else turns.system_tokens + turns.start_tokens
     if source.trace:
         return max(arrival.input_tokens + arrival.output_tokens for arrival in source.trace)
     if source.items:
@@ -125,7 +128,7 @@ def drawn(spread: Mapping[str, Any], rng: random.Random) -> float:
 def too_short(load: Load, sizing: PromptSizing) -> str | None:
     """Why this target's chat template leaves no room for the load's prompts, if it does not."""
     tokens, shared = typical(load.input_tokens), load.shared_tokens or 0
-    if tokens is None or isinstance(load, Users) or sizing.words_for(tokens) - shared >= MIN_WORDS:
+    if tokens is None or load.HAS_TURNS or sizing.words_for(tokens) - shared >= MIN_WORDS:
         return None
     least = sizing.shortest + shared
     return f"the chat template takes {sizing.overhead:.0f} tokens here; raise input_tokens to {least} or more"

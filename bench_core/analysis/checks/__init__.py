@@ -23,7 +23,10 @@ def verdict_of(findings: Iterable[Finding]) -> str:
 
 def judged(item: Evidence, point: Summary) -> Summary:
     for check in CHECKS.values():
-        if (item.was_measured or not check.needs_rows) and (seen := check.test(item, point)):
+        applies = (item.was_measured or not check.needs_rows) and (
+            item.recipe.main.generates or not check.needs_generation
+        )
+        if applies and (seen := check.test(item, point)):
             point.findings.append(Finding(check.code, *seen))
     point.verdict = verdict_of(point.findings)
     if point.verdict == "skipped":

@@ -16,11 +16,14 @@ class Check(NamedTuple):
     test: Test
     since: int  # the ANALYSIS version that brought it, or last changed it
     needs_rows: bool  # False if it has something to say of a point with no measured request
+    needs_generation: bool  # it speaks of generated tokens
 
 
-def check(words: str, since: int = 1, needs_rows: bool = True) -> Callable[[Test], Check]:
+def check(
+    words: str, since: int = 1, needs_rows: bool = True, needs_generation: bool = False
+) -> Callable[[Test], Check]:
     """Makes a test into a check, whose code is the function's name."""
-    return lambda test: Check(test.__name__, words, test, since, needs_rows)
+    return lambda test: Check(test.__name__, words, test, since, needs_rows, needs_generation)
 
 
 def severity_if(is_invalid: object) -> str:

@@ -1,6 +1,6 @@
 """Do the server's own counters tell the same story as its replies?"""
 
-from bench_core.analysis import witnesses
+from bench_core.analysis import cross_checks
 from bench_core.analysis.checks.check import Seen, check
 from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.summary import Summary
@@ -17,7 +17,7 @@ def _against(counts: dict[str, dict[str, float]]) -> str:
 
 @check("the server had other clients", since=2)
 def other_traffic(item: Evidence, point: Summary) -> Seen:
-    if not (more := witnesses.surplus(point, item.thresholds.other_traffic)):
+    if not (more := cross_checks.surplus(point, item.thresholds.other_traffic)):
         return None
     return "caveat", (
         f"The server counted {_against(more)}. Somebody else was using it, so it looks slower than it is. Measure "
@@ -27,8 +27,8 @@ def other_traffic(item: Evidence, point: Summary) -> Seen:
 
 @check("the server's counters do not confirm the token counts", since=2)
 def counters_disagree(item: Evidence, point: Summary) -> Seen:
-    fewer = witnesses.shortfall(point, item.thresholds.other_traffic)
-    if not fewer or not witnesses.are_counters_whole(point, item.thresholds.other_traffic):
+    fewer = cross_checks.shortfall(point, item.thresholds.other_traffic)
+    if not fewer or not cross_checks.are_counters_whole(point, item.thresholds.other_traffic):
         return None
     return "caveat", (
         f"The server counted {_against(fewer)}. Its usage is too high, or some replies came from elsewhere, such as "

@@ -30,6 +30,8 @@ def _ending(item: Evidence) -> str:
 def skipped(item: Evidence, point: Summary) -> Seen:
     if item.was_measured or _ending(item) == "failing":
         return None
+    if item.blocks and all(block.is_done for block in item.blocks):
+        return "note", "Not measured: no request was due within its `duration`, after the warm-up."
     reason = item.start and (item.start.skipped or item.start.points_skipped.get(point.id))
     return "note", f"Not measured: {reason or item.stopped or 'the run has not reached it yet'}."
 

@@ -1,6 +1,6 @@
 """Were there enough repeats for the figures to mean something?"""
 
-from bench_core.analysis import settling
+from bench_core.analysis import convergence
 from bench_core.analysis.checks.check import Seen, check
 from bench_core.analysis.comparisons import METRICS
 from bench_core.analysis.evidence import Evidence
@@ -26,8 +26,8 @@ def unsettled(item: Evidence, point: Summary) -> Seen:
         return None
     limit = "the most repeats allowed" if point.stopped_because == "max" else "the budget"
     lack = (
-        f"an interval still reaches {settling.imprecision(point):.1%} beyond its figure"
-        if settling.imprecision(point) > (point.precision_wanted or 0)
+        f"an interval still reaches {convergence.imprecision(point):.1%} beyond its figure"
+        if convergence.imprecision(point) > (point.precision_wanted or 0)
         else "a comparison had no verdict yet"
     )
     return "note", f"Measuring stopped at {limit}, after {point.repeats} repeats, and {lack}."

@@ -1,6 +1,6 @@
 """Were the prompts and replies what was asked for, and can their tokens be counted?"""
 
-from bench_core.analysis import witnesses
+from bench_core.analysis import cross_checks
 from bench_core.analysis.checks.check import Seen, check, severity_if
 from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.summary import Summary
@@ -43,7 +43,7 @@ def _own_prompts_cut(item: Evidence) -> Seen:
     )
 
 
-@check("replies were not of the stated length", since=2)
+@check("replies were not of the stated length", since=2, needs_generation=True)
 def output_length(item: Evidence, point: Summary) -> Seen:
     counted = item.ok[["output_tokens", "output_tokens_asked"]]
     share = (counted.output_tokens / counted.output_tokens_asked - 1).abs()
@@ -70,15 +70,15 @@ def _cached(item: Evidence, point: Summary) -> float | None:
     """Cached tokens of a usual request: from usage, or from the server's counters where usage is silent."""
     if point.cached_tokens_p50 is not None:
         return point.cached_tokens_p50
-    is_ours = not witnesses.surplus(point, item.thresholds.other_traffic)
+    is_ours = not cross_checks.surplus(point, item.thresholds.other_traffic)
     return (
         point.counted_cached_tokens
-        if is_ours and witnesses.are_counters_whole(point, item.thresholds.other_traffic)
+        if is_ours and cross_checks.are_counters_whole(point, item.thresholds.other_traffic)
         else None
     )
 
 
-@check("the server did not confirm the cache hits")
+@check("the server did not confirm the cache hits", needs_generation=True)
 def cache_unconfirmed(item: Evidence, point: Summary) -> Seen:
     is_silent = point.cached_tokens_p50 is None if point.users else point.shared_tokens and _cached(item, point) is None
     if not (is_silent and point.requests_ok):
@@ -86,7 +86,7 @@ def cache_unconfirmed(item: Evidence, point: Summary) -> Seen:
     return "caveat", f"The server reports no cached-token counts, so hits are not confirmed. {_REPORT_CACHE}"
 
 
-@check("warm requests missed the cache")
+@check("warm requests missed the cache", needs_generation=True)
 def cache_missed(item: Evidence, point: Summary) -> Seen:
     shared, cached = point.shared_tokens, _cached(item, point)
     if not shared or cached is None or cached >= shared / 2:
@@ -97,7 +97,7 @@ def cache_missed(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("a cache served prompts that were meant to be cold")
+@check("a cache served prompts that were meant to be cold", needs_generation=True)
 def cache_hits(item: Evidence, point: Summary) -> Seen:
     beyond_template = item.ok.cached_tokens.astype(float).fillna(_cached(item, point) or 0) - (
         item.preflight.get("template_tokens") or 0
@@ -111,7 +111,7 @@ def cache_hits(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("token counts are estimates")
+@check("token counts are estimates", needs_generation=True)
 def estimated_tokens(item: Evidence, point: Summary) -> Seen:
     if estimated := [source for source in point.token_sources if source != "usage"]:
         remedy = " Pin a `tokenizer` for a closer count." if "chunks" in estimated else ""
@@ -124,7 +124,7 @@ def estimated_tokens(item: Evidence, point: Summary) -> Seen:
     return None
 
 
-@check("replies came in one piece")
+@check("replies came in one piece", needs_generation=True)
 def single_chunk(item: Evidence, point: Summary) -> Seen:
     ok = item.ok
     # One word and the end-of-text token, which is never streamed, also make one chunk.
@@ -137,7 +137,7 @@ def single_chunk(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("replies came in lumps", since=2)
+@check("replies came in lumps", since=2, needs_generation=True)
 def buffered(item: Evidence, point: Summary) -> Seen:
     ok, limits = (
         item.ok[["lump_tokens", "output_tokens", "ttft_s", "last_token_s", "gap_error_s", "tpot_s"]],
@@ -154,7 +154,7 @@ def buffered(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("the server's token counts do not fit what it streamed", since=2)
+@check("the server's token counts do not fit what it streamed", since=2, needs_generation=True)
 def usage_mismatch(item: Evidence, point: Summary) -> Seen:
     odd = item.ok.unexplained_tokens.dropna()
     if len(odd) <= item.thresholds.odd_replies * len(item.ok) or point.token_sources != ["usage"]:
@@ -171,7 +171,7 @@ def usage_mismatch(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("the limit on output tokens cut some answers short", since=2)
+@check("the limit on output tokens cut some answers short", since=2, needs_generation=True)
 def answers_cut(item: Evidence, point: Summary) -> Seen:
     ok = item.ok
     is_cut = ok.finish_reason == "length"
@@ -184,7 +184,7 @@ def answers_cut(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("some tokens were billed but not streamed")
+@check("some tokens were billed but not streamed", needs_generation=True)
 def hidden_reasoning(item: Evidence, point: Summary) -> Seen:
     if not (item.ok.hidden_tokens > 0).any():
         return None
@@ -194,7 +194,7 @@ def hidden_reasoning(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("some replies never reached an answer")
+@check("some replies never reached an answer", needs_generation=True)
 def no_answer(item: Evidence, point: Summary) -> Seen:
     if item.recipe.length != "free" or not point.requests_unanswered:
         return None

@@ -52,7 +52,7 @@ def mixed_backends(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("speculative decoding ran on synthetic text")
+@check("speculative decoding ran on synthetic text", needs_generation=True)
 def synthetic_speculation(item: Evidence, point: Summary) -> Seen:
     if not (point.is_speculative and point.input_tokens):
         return None
@@ -61,7 +61,7 @@ def synthetic_speculation(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("replies came faster than the stated memory allows", since=3)
+@check("replies came faster than the stated memory allows", since=3, needs_generation=True)
 def beyond_bandwidth(item: Evidence, point: Summary) -> Seen:
     speed, ceiling = point.decode_tok_s, point.decode_ceiling_tok_s
     if not (speed and ceiling and speed > ceiling):

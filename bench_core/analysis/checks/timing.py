@@ -35,7 +35,9 @@ def client_limited(item: Evidence, point: Summary) -> Seen:
 def _by_lag(item: Evidence, point: Summary) -> Seen:
     """Where requests keep no bound on their error, the worker's own lag stands for it."""
     limits, cpu = item.thresholds, point.client_cpu_share or 0
-    pairs = [(point.client_first_token_lag_p99_s, point.ttft_p50_s), (point.client_lag_p99_s, point.latency_p50_s)]
+    first_lag_s = point.client_first_token_lag_p99_s
+    first_lag_s = point.client_lag_p99_s if first_lag_s is None else first_lag_s
+    pairs = [(first_lag_s, point.ttft_p50_s), (point.client_lag_p99_s, point.latency_p50_s)]
     late = [(lag / time, lag) for lag, time in pairs if time and lag and lag > limits.client_lag]
     share, lag = max(late, default=(0, point.client_lag_p99_s or 0))
     if share <= limits.client_lag_share and cpu <= limits.client_cpu:
@@ -65,7 +67,7 @@ def late_sends(item: Evidence, point: Summary) -> Seen:
 @check("the stated load was not reached")
 def load_not_reached(item: Evidence, point: Summary) -> Seen:
     planned: float | None
-    if point.load == "open":
+    if item.has_rate:
         planned, achieved, unit = point.offered_rps, point.achieved_rps, "requests/s"
         cause = "Requests waited on connections or on `max_in_flight`. Raise `duration`, or lower the rate."
     else:
@@ -97,7 +99,7 @@ def queued(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("replies stalled", since=2)
+@check("replies stalled", since=2, needs_generation=True)
 def stalls(item: Evidence, point: Summary) -> Seen:
     if (point.stalled_share or 0) <= item.thresholds.stalled_share:
         return None
@@ -108,7 +110,7 @@ def stalls(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("replies did not all stream at once")
+@check("replies did not all stream at once", needs_generation=True)
 def no_overlap(item: Evidence, point: Summary) -> Seen:
     if not point.rounds_without_overlap:
         return None
@@ -118,9 +120,9 @@ def no_overlap(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("throughput, latency and load disagree")
+@check("throughput, latency and load disagree", needs_generation=True)
 def littles_law(item: Evidence, point: Summary) -> Seen:
-    if point.load != "closed" or point.throughput_basis != "steady" or point.requests_failed or item.is_imported:
+    if not item.is_refilled or point.throughput_basis != "steady" or point.requests_failed or item.is_imported:
         return None
     if not (
         point.achieved_concurrency and point.output_tokens_mean and point.latency_mean_s and point.throughput_tok_s
@@ -135,11 +137,11 @@ def littles_law(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("too few requests were timed for a sure throughput", since=3)
+@check("too few requests were timed for a sure throughput", since=3, needs_generation=True)
 def short_window(item: Evidence, point: Summary) -> Seen:
     """Streams that are in step deliver in bursts, and a short window may hold one too many in every repeat."""
     streams, low, high = point.concurrency, point.throughput_tok_s_low, point.throughput_tok_s_high
-    if point.load != "closed" or point.throughput_basis != "steady" or not (streams and low and high):
+    if not item.is_refilled or point.throughput_basis != "steady" or not (streams and low and high):
         return None
     if point.requests_failed or item.is_imported or item.whole.output_tokens.nunique() != 1:
         return None
@@ -161,7 +163,7 @@ def short_window(item: Evidence, point: Summary) -> Seen:
 
 @check("there were few requests for each stream")
 def few_requests(item: Evidence, point: Summary) -> Seen:
-    if point.load != "closed" or not point.requests_ok or item.steady_windows or item.is_imported:
+    if not item.is_refilled or not point.requests_ok or item.steady_windows or item.is_imported:
         return None
     return "note", (
         "There are under two requests a stream, so throughput is on the wall basis and reads low. Raise `requests`."

@@ -1,0 +1,78 @@
+"""The heaviest load within an SLO, told as the bound that it is."""
+
+import math
+from typing import Any
+
+from bench_core.analysis.summary import Summary
+from bench_core.report import words
+
+
+def fewest_to_show(attainment: float) -> int:
+    """With fewer requests, a server that misses the SLO could well pass every one of them."""
+    return math.ceil(math.log(0.05) / math.log(min(attainment, 0.999)))
+
+
+def _load(step: Summary) -> str:
+    if step.users:
+        return words.counted(step.users, "user")
+    return f"{words.plain(step.rate_rps or words.rounded(step.offered_rps or 0))} requests/s"
+
+
+def _count(step: Summary) -> int:
+    return step.requests_ok + step.requests_failed
+
+
+def _share(step: Summary) -> str:
+    return f"{words.percent(step.attainment or 0)} of {_count(step):,} {'turns' if step.users else 'requests'}"
+
+
+def bound(found: dict[str, Any], met: Summary | None, missed: Summary | None, steps: list[Summary]) -> tuple[str, str]:
+    """A few words for a heading, and the sentence. Each follows the target's name."""
+    if found["contradiction"]:
+        return "gave contradictory results under load", f"has no result: {found['contradiction']}."
+    if missed and missed.requests_rate_limited and missed.requests_rate_limited >= missed.requests_failed / 2:
+        limited = f"was rate-limited at {_load(missed)}, which shows the provider's quota and not its capacity"
+        return (
+            f"was rate-limited at {_load(missed)}",
+            f"met the SLO at {_load(met)}, and {limited}." if met else f"{limited}.",
+        )
+    if met is None:
+        if missed is None:
+            return "has no valid result under load", "has no result: every step was invalid, empty or cut short."
+        ending = "the lightest load that gave a result" if found["unchecked_steps"] else "the lightest load tried"
+        return (
+            f"missed the SLO even at {_load(missed)}",
+            f"missed the SLO at {_load(missed)}, {ending} ({_share(missed)} met it).",
+        )
+    assert met.slo
+    beyond = "No heavier load gave a result" if _is_heavier_tried(met, steps) else "No heavier load was tried"
+    if missed:
+        between = (
+            "nothing between gave a result" if _is_heavier_tried(met, steps, missed) else "nothing between was tried"
+        )
+        between = "" if met.users and missed.users == met.users + 1 else f"; {between}"
+        beyond = f"It missed the SLO at {_load(missed)} ({_share(missed)}){between}"
+    wanted = words.percent(met.slo["attainment"])
+    if _count(met) < fewest_to_show(met.slo["attainment"]):
+        few = f"had {_share(met)} within the limits at {_load(met)}, too few to show {wanted}"
+        return "was measured too briefly to show its capacity", f"{few}. {beyond}."
+    doubt = f", within sampling error of {wanted}" if (met.attainment_low or 0) < met.slo["attainment"] else ""
+    heading = f"met the SLO at {_load(met)}" + (f" and missed it at {_load(missed).split()[0]}" if missed else "")
+    return heading, f"met the SLO at {_load(met)} ({_share(met)}{doubt}). {beyond}."
+
+
+def _is_heavier_tried(met: Summary, steps: list[Summary], below: Summary | None = None) -> bool:
+    def level(step: Summary) -> float:
+        return step.users or step.offered_rps or step.rate_rps or 0
+
+    return any(
+        level(met) < level(step) < (level(below) if below else math.inf) for step in steps if step.verdict != "skipped"
+    )
+
+
+def columns(found: dict[str, Any], by_id: dict[str, Summary]) -> dict[str, Any]:
+    has_met = found["max_rate_rps"] or found.get("max_users")
+    met, missed = by_id[found["point"]] if has_met else None, by_id.get(found["missed_point"])
+    heading, sentence = bound(found, met, missed, [by_id[name] for name in found["tried"]])
+    is_known = not found["contradiction"] and not heading.startswith(("was measured too", "has no"))
+    return {"heading": heading, "sentence": sentence, "size": float(is_known)}

@@ -1,0 +1,81 @@
+"""A claim is data: its words, the points that it rests on, and the numbers behind it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from bench_core.analysis.checks import CHECKS
+from bench_core.analysis.comparisons import METRICS
+from bench_core.analysis.runs import Runs
+from bench_core.analysis.summary import Summary
+from bench_core.report import words
+
+# In the order in which a reader would decide with them. A limit says why something could not be claimed.
+KINDS = ("advice", "cost", "capacity", "difference", "accuracy", "effect", "description", "limit")
+
+
+class Claim(Struct, kw_only=True):
+    heading: str
+    text: str
+    more: str = ""  # for its own section of the article
+    caveats: list[str] = []
+    kind: str
+    size: float | None = None  # orders the claims of one kind
+    points: list[str] = []
+    numbers: list[dict[str, Any]] = []  # each of a `point`, or of `point` against `base`
+    factor: str | None = None
+    metric: str | None = None
+    winner: Any = None
+    exceptions: list[dict[str, Any]] = []
+    table: str | None = None
+    figure: str | None = None
+    source: str = ""  # its notebook and cell
+
+
+def ranked(claims: Iterable[Claim]) -> list[Claim]:
+    """By kind, and then the largest first. A second claim on one subject waits until each has had its first."""
+    ordered = sorted(claims, key=lambda claim: (KINDS.index(claim.kind), -(claim.size or 0)))
+    places, seen = [], dict[tuple[str, str | None], int]()
+    for claim in ordered:
+        subject = (claim.kind, claim.factor)
+        seen[subject] = seen.get(subject, 0) + 1
+        is_weak = claim.kind in ("description", "limit") or claim.size == 0
+        places.append((claim.kind == "limit", is_weak, seen[subject] > 1))
+    return [claim for _, claim in sorted(zip(places, ordered, strict=True), key=lambda pair: pair[0])]
+
+
+def numbers_of(points: Sequence[Summary], metrics: Sequence[str]) -> list[dict[str, Any]]:
+    return [
+        {"point": point.id, "metric": metric, "value": point.value(metric)}
+        for point in points
+        for metric in metrics or [*METRICS, *(name for name, found in point.metrics.items() if found.about)]
+        if point.value(metric) is not None
+    ]
+
+
+def failures(runs: Runs, points: Sequence[Summary]) -> list[str]:
+    """No claim names a target that failed requests without saying how many."""
+    rows = runs.whole.failures
+    rows = rows[(rows.requests_failed > 0) & rows.label.isin([point.label for point in points])]
+    rates = [f"{row.label} failed {words.percent(row.failed_share)}" for row in rows.itertuples()]
+    if len(rates) > 4:
+        return [
+            f"{len(rates)} of these targets failed up to {words.percent(rows.failed_share.max())} of their requests."
+        ]
+    return [f"{words.listed(rates)} of its requests."] if rates else []
+
+
+def caveats(points: Sequence[Summary], severity: str = "caveat") -> list[str]:
+    labels: dict[str, list[str]] = {}
+    for point in points:
+        for found in (found for found in point.findings if found.severity == severity and found.code != "errors"):
+            labels.setdefault(found.code, []).append(point.label)
+    return [
+        f"For {words.listed(names, 3)}{'' if _is_always(names, points) else ' at some settings'}, {CHECKS[code].words}."
+        for code, names in labels.items()
+    ]
+
+
+def _is_always(labels: list[str], points: Sequence[Summary]) -> bool:
+    return len(labels) == sum(point.label in labels for point in points)

@@ -1,0 +1,46 @@
+"""Each metric's definition, and the code that computes it."""
+
+import inspect
+import re
+from functools import cache
+from html import escape
+
+from bench_core import metrics
+from bench_core.analysis import conversations, resources, speed
+from bench_core.analysis.summary import BASES
+from bench_core.report.columns import QUANTITIES
+
+# The first pattern that fits a metric's name gives its code.
+_CODE = {
+    "cost|gpu_s|per_gpu": (speed.cost, metrics.cost),
+    "throughput": (speed.throughput, metrics.tokens_between, metrics.union_s),
+    "tpot|decode": (metrics.tpot, metrics.tpot_of, speed.times),
+    "accuracy|format": (speed.accuracy,),
+    "schedule|attainment|goodput": (speed.open_loop, metrics.within_limits),
+    "cache|task|turns": (conversations.figures, conversations.cache),
+    "energy|joule": (resources.summarise, metrics.energy_j),
+    "bandwidth": (resources.bandwidth,),
+    "": (speed.times, metrics.percentile),
+}
+
+
+@cache
+def _ours() -> str:
+    sections = []
+    names = [name for name, what in QUANTITIES.items() if what.better]
+    for pattern, functions in _CODE.items():
+        own = [name for name in names if re.search(pattern, name)]
+        names = [name for name in names if name not in own]
+        texts = {name: QUANTITIES[name].definition for name in own}
+        texts |= {name: f"Throughput: {'; or '.join(BASES.values())}." for name in own if name == "throughput_tok_s"}
+        items = (
+            f'<li id="metric-{name}"><b>{escape(QUANTITIES[name].label)}</b> ({name}). {escape(text)}</li>'
+            for name, text in texts.items()
+        )
+        code = "\n\n".join(f"# {each.__module__}\n{inspect.getsource(each)}" for each in functions)
+        sections.append(f"<ul>{''.join(items)}</ul><pre>{escape(code)}</pre>")
+    return "\n".join(sections)
+
+
+def definitions() -> str:
+    return f"<h1>Each metric, and its code</h1>\n{_ours()}"

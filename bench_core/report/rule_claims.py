@@ -1,0 +1,138 @@
+"""From the matched pairs of a factor to its claim, with the table and the chart behind it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import seaborn as sns
+
+from bench_core.analysis import comparisons
+from bench_core.analysis import rule as rules
+from bench_core.analysis.rule import DEPENDS, LOST, MAJORITY, UNTESTED, Pair, Rule
+from bench_core.analysis.runs import Runs
+from bench_core.report import words
+from bench_core.report.claims import Claim
+from bench_core.report.figure import COLOURS
+from bench_core.report.sentences import Telling, size_of, wording
+
+if TYPE_CHECKING:
+    from bench_core.report.page import Page
+
+SECOND_CHOICE_ALPHA = 0.01  # a further metric makes the heading only at this level, since it is a further try
+_MOST_ROWS_DRAWN = 16
+_OUTCOMES = {"won": "better", "lost": "worse", "tie": "within the margin", "unclear": "no clear difference"}
+_OUTCOMES[UNTESTED] = "too few repeats"
+
+
+def leading(runs: Runs, points: pd.DataFrame, across: Sequence[str], metrics: Sequence[str]) -> Rule | None:
+    """The rule of the first metric, unless that shows no difference and a later one clearly does."""
+    first = None
+    for metric in metrics:
+        found = runs.rule(points, across, metric)
+        is_clear = found and found.kind in (MAJORITY, DEPENDS) and (not first or found.p_value < SECOND_CHOICE_ALPHA)
+        if is_clear:
+            return found
+        first = first or found
+    return first
+
+
+def state(page: "Page", runs: Runs, rule: Rule, metrics: Sequence[str], name: str, kind: str, factor: str) -> Claim:
+    """Shows the table and the chart, and returns the claim."""
+    told = Telling(rule, runs.settings.accuracy_margin if rule.metric == "accuracy" else runs.settings.margin)
+    sides = [pair[:2] for pair in rule.pairs]
+    beside = {m: pairs for m in metrics if m != rule.metric and (pairs := rules.measured(sides, m, runs.judge))}
+    every = {rule.metric: [*rule.pairs, *rule.others]} | beside
+    heading, text = told.heading(), told.text()
+    further = {metric: told.beside(metric, pairs) for metric, pairs in beside.items() if rule.kind != UNTESTED}
+    if rule.kind == MAJORITY:  # a trade-off shows both sides
+        costs = [m for m, pairs in beside.items() if 2 * sum(pair.outcome == LOST for pair in pairs) > len(pairs)]
+        heading += "".join(f", but {wording(metric, told.points[0]).worse}" for metric in costs[:1])
+    is_news = {m for m, pairs in beside.items() if m == metrics[0] or any(pair.outcome == LOST for pair in pairs)}
+    is_news |= set(beside) if rule.kind != MAJORITY else set()
+    at = len(text) - text[-1].startswith("Measured at")
+    text[at:at] = [sentence for metric, sentence in further.items() if metric in is_news]
+    more = [told.example(), *(sentence for metric, sentence in further.items() if metric not in is_news)]
+    _table(page, told, every, name)
+    if rule.kind != UNTESTED:
+        _chart(page, runs, told, name)
+    varied = runs.varies[told.points[0].family] if told.factor == "target" else rule.across
+    return Claim(
+        heading=heading,
+        text=" ".join([*text, *told.also_differs(varied), *told.left_out()]),
+        more=" ".join(more),
+        kind="limit" if rule.kind == UNTESTED else kind,
+        size=size_of(rule),
+        points=list(dict.fromkeys(point.id for pair in every[rule.metric] for point in pair[:2])),
+        numbers=[_number(pair) for pairs in every.values() for pair in pairs],
+        factor=factor,
+        metric=rule.metric,
+        winner=None if rule.winner is None else _spelt(rule, factor),
+        exceptions=[_number(pair) | {"where": told.where(pair)} for pair in rule.of(LOST) if rule.kind == MAJORITY],
+        table=name,
+        figure=name,
+    )
+
+
+def _spelt(rule: Rule, factor: str) -> Any:
+    winner = rule.pairs[0].a
+    return winner.target if factor == "target" else comparisons.level(winner, factor)
+
+
+def _number(pair: Pair) -> dict[str, Any]:
+    found = pair.found
+    value = found.difference if found.ratio is None else found.ratio
+    return {
+        "point": found.a,
+        "base": found.b,
+        "metric": found.metric,
+        "value": value,
+        "low": found.low,
+        "high": found.high,
+    }
+
+
+def _table(page: "Page", told: Telling, every: dict[str, list[Pair]], name: str) -> None:
+    rows = []
+    for metric, pairs in every.items():
+        for pair in pairs:
+            row: dict[str, Any] = {
+                "id": pair.a.id,
+                "b": pair.b.id,
+                "first": told.side(pair.a),
+                "second": told.side(pair.b),
+            }
+            row |= {"at": told.setting(pair.a) or None, "what": wording(metric, pair.a).noun.capitalize()}
+            gap = told.size([pair]).replace(" times", "")
+            rows.append(row | {"values": told.values(pair, metric), "gap": gap, "outcome": _OUTCOMES[pair.outcome]})
+    columns = {"first": "This", "second": "Against", "at": "At", "what": "Metric", "values": "Measured"}
+    columns |= {"gap": "Difference" if set(every) == {"accuracy"} else "Ratio", "outcome": "This one is"}
+    note = "Times are medians, and brackets hold the 95% interval. Better or worse: the interval excludes no "
+    note += f"difference, and the gap is over the margin of {told.margin}."
+    page.table(columns, pd.DataFrame(rows), name, f"Matched pairs by {words.factor(told.factor)}", note)
+
+
+def _chart(page: "Page", runs: Runs, told: Telling, name: str) -> None:
+    rule, noun = told.rule, told.words.noun.capitalize()
+    if len(rule.levels) > 2 and told.factor == "target" or rule.metric == "accuracy" and len(rule.pairs) == 1:
+        last = max((pair.a for pair in rule.pairs), key=lambda point: point.concurrency or 0)
+        ids = {point.id for pair in (*rule.pairs, *rule.others) if pair.a.setting == last.setting for point in pair[:2]}
+        rows = runs.whole.loads[runs.whole.loads.id.isin(ids)].drop_duplicates("label")
+        rows = rows.sort_values(rule.metric, ascending=not last.is_higher_better(rule.metric))
+        rows = rows.assign(row=rows.pop("label"))
+        for ax, panel in page.figure(rows, name, f"{noun} of each target", by=[]):
+            sns.barplot(panel, x=rule.metric, y="row", color=COLOURS[5], saturation=1, ax=ax)
+        return
+    key = "difference" if rule.metric == "accuracy" else "ratio"
+    is_crowded = len(rule.pairs) > _MOST_ROWS_DRAWN
+    rows = pd.DataFrame(
+        {"id": a.id, "b": b.id, key: getattr(found, key), f"{key}_low": found.low, f"{key}_high": found.high}
+        | {"row": (words.loads([a]) if is_crowded else told.where(Pair(a, b, found))) or "the one pair"}
+        for a, b, found in rule.pairs
+    )
+    better = "above" if told.points[0].is_higher_better(rule.metric) else "below"
+    sign, even = ("−", 0) if key == "difference" else ("÷", 1)
+    note = f"Each mark is one matched pair. {told.ahead} is better where it is {better} {even}."
+    label = {key: (f"{noun}: {told.ahead} {sign} {told.behind}"[:70], "points" if key == "difference" else None)}
+    title = f"{noun}: {told.ahead} against {told.behind}"
+    for ax, panel in page.figure(rows, name, title, note[:1].upper() + note[1:], by=[], columns=label):
+        sns.scatterplot(panel, x=key, y="row", color=COLOURS[0], s=40, ax=ax)

@@ -1,0 +1,304 @@
+"""A rule in words. Every sentence that compares two sides is made here, from the rule's own pairs."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+from bench_core.analysis import comparisons, confounders
+from bench_core.analysis.facts import MODEL_FACTS
+from bench_core.analysis.rule import DEPENDS, LOST, MAJORITY, TIE, UNCLEAR, UNTESTED, WON, Pair, Rule
+from bench_core.analysis.summary import Summary
+from bench_core.report import columns, words
+from bench_core.report.captions import in_a_sentence, model_name
+
+
+class Wording(NamedTuple):
+    noun: str
+    better: str
+    worse: str
+    unit: str
+
+
+_WORDINGS = {
+    "throughput_tok_s": ("throughput", "higher throughput", "lower throughput"),
+    "decode_tok_s": ("decode speed", "a higher decode speed", "a lower decode speed"),
+    "ttft_p50_s": ("time to first token", "a shorter time to first token", "a longer time to first token"),
+    "first_answer_p50_s": ("time to the first word of the answer", "an earlier answer", "a later answer"),
+    "latency_p50_s": ("latency", "lower latency", "higher latency"),
+    "cost_per_mtok": ("cost per million output tokens", "a lower cost per token", "a higher cost per token"),
+    "accuracy": ("accuracy", "higher accuracy", "lower accuracy"),
+}
+_MOST_NAMED = 3
+
+
+def wording(metric: str, point: Summary) -> Wording:
+    what = columns.declared([point]).get(metric) or columns.quantity(metric)
+    noun, other = in_a_sentence(what.label), {"higher": "lower", "lower": "higher"}[what.better]
+    return Wording(*_WORDINGS.get(metric, (noun, f"a {what.better} {noun}", f"a {other} {noun}")), what.unit)
+
+
+def _opening(text: str, factor: str) -> str:
+    """A name keeps its spelling."""
+    return text if factor in words.NAMES else text[:1].upper() + text[1:]
+
+
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _pairs(count: int, total: int) -> str:
+    return f"{count} of {total} matched pairs"
+
+
+class Telling:
+    """The sentences about one rule."""
+
+    def __init__(self, rule: Rule, margin: float) -> None:
+        self.rule, self.margin = rule, words.percent(margin)
+        self.factor = factor = rule.across[0]
+        self.points = list({point.id: point for pair in rule.pairs for point in pair[:2]}.values())
+        self.words = wording(rule.metric, self.points[0])
+        self.ahead, self.behind = (self._names(levels) for levels in (rule.ahead, rule.behind))
+        self._is_twofold = len(rule.ahead) == len(rule.behind) == 1
+        firsts = [pair.a for pair in (*rule.pairs, *rule.others)]
+        facts = dict.fromkeys(name for point in firsts for name in point.facts if name not in MODEL_FACTS[1:])
+        if factor in firsts[0].axes:
+            facts = {"target": None}
+        keys = [*(() if factor == "target" else facts), "task", *firsts[0].axes, "name", "scenario"]
+        self._keys: list[str] = []  # just those that tell the pairs apart
+        for key in dict.fromkeys(key for key in keys if key != factor and key != "bandwidth_gb_s"):
+            if self._distinct(firsts, [*self._keys, key]) > self._distinct(firsts, self._keys):
+                self._keys.append(key)
+
+    def _distinct(self, points: Sequence[Summary], keys: Sequence[str]) -> int:
+        return len({tuple(json.dumps(comparisons.level(point, key)) for key in keys) for point in points})
+
+    def _names(self, levels: Sequence[Any]) -> str:
+        return words.listed(
+            (words.level_of(self.factor, level) for level in levels), 4, f"{words.factor(self.factor)}s"
+        )
+
+    def side(self, point: Summary) -> str:
+        return words.level_of(self.factor, comparisons.level(point, self.factor))
+
+    def setting(self, point: Summary, keys: Iterable[str] | None = None) -> str:
+        levels = ((key, comparisons.level(point, key)) for key in (self._keys if keys is None else keys))
+        return ", ".join(self._phrase(key, level) for key, level in levels if level is not None)
+
+    @staticmethod
+    def _phrase(key: str, level: Any) -> str:
+        if key in ("input_tokens", "output_tokens"):
+            return words.level_of(key, level).split(" of ")[1] + (" in" if key == "input_tokens" else " out")
+        return f"the “{level}” test" if key == "scenario" else words.level_of(key, level)
+
+    def where(self, pair: Pair) -> str:
+        """What tells this pair from the rule's others."""
+        sides = (
+            "" if self._is_twofold and pair in self.rule.pairs else f"{self.side(pair.a)} against {self.side(pair.b)}"
+        )
+        return ", ".join(filter(None, [sides, self.setting(pair.a)]))
+
+    def conditions(self) -> str:
+        lengths = "" if self.factor in ("input_tokens", "output_tokens") else words.lengths(self.points)
+        loads = "" if self.factor in ("concurrency", "users", "rate_rps") else words.loads(self.points)
+        tasks = words.listed(point.task.replace("own", "the study's own task") for point in self.points if point.task)
+        if self.factor == "input_tokens":
+            lengths = words.lengths(self.points).rpartition(" and ")[2].replace(" out", " tokens out")
+        return "; ".join(filter(None, [tasks, lengths, loads]))
+
+    def size(self, pairs: Sequence[Pair]) -> str:
+        """Of the gaps: one with its interval, or the range of several."""
+        found = [pair.found for pair in pairs]
+        if found[0].ratio is None:
+            each: list[Any] = [one.difference for one in found]
+            whole: Any = (each[0], found[0].low, found[0].high)
+            return (
+                words.points_apart(*whole)
+                if len(each) == 1
+                else f"{min(each) * 100:+.1f} to {max(each) * 100:+.1f} points"
+            )
+        if len(found) == 1:
+            ratio, blank, interval = words.ratio(found[0].ratio, found[0].low, found[0].high).partition(" ")
+            return f"{ratio} times{blank}{interval}"
+        ends = (words.number(pick(one.ratio or 0 for one in found)) for pick in (min, max))
+        return f"{' to '.join(dict.fromkeys(ends))} times"
+
+    def values(self, pair: Pair, metric: str | None = None) -> str:
+        unit = wording(metric or self.rule.metric, pair.a).unit
+        return " against ".join(
+            words.quantity(point.value(metric or self.rule.metric) or 0, unit) for point in pair[:2]
+        )
+
+    def heading(self) -> str:
+        rule, said, total = self.rule, self.words, len(self.rule.pairs)
+        if rule.kind == MAJORITY:
+            count = f" in {_pairs(len(rule.of(WON)), total)}" if total > 1 else ""
+            behind = f"the other {self.behind}" if len(rule.behind) > 4 and not rule.others else self.behind
+            return _opening(f"{self.ahead} had {said.better} than {behind}{count}", self.factor)
+        everyone = self._names(rule.levels)
+        if rule.kind == DEPENDS and not rule.of(LOST, TIE):  # the other pairs may be no different, and only noisier
+            count = _pairs(len(rule.of(WON)), total)
+            return _opening(f"{self.ahead} clearly had {said.better} than {self.behind} in only {count}", self.factor)
+        if rule.kind == DEPENDS:
+            reason = self._separating_key()
+            on = f"the {words.factor(reason)}" if reason else "the setting"
+            return f"Whether {self.ahead} had {said.better} than {self.behind} depended on {on}"
+        if rule.kind == UNTESTED:
+            return f"There were too few repeats to compare {everyone}"
+        if len(rule.of(TIE)) == total and len(rule.levels) == 2:
+            return _opening(f"{everyone} had the same {said.noun}, within {self.margin}", self.factor)
+        among = "between" if len(rule.levels) == 2 else "among"
+        return f"This study found no clear difference in {said.noun} {among} {everyone}"
+
+    def _separating_key(self) -> str | None:
+        """The one setting that tells the wins from the losses, or from all the rest."""
+        won, rest = self.rule.of(WON), self.rule.of(LOST) or self.rule.of(TIE)
+        for key in self._keys:
+            if not {self.setting(p.a, [key]) for p in won} & {self.setting(p.a, [key]) for p in rest}:
+                return key
+        return None
+
+    def _at(self, pairs: Sequence[Pair]) -> str:
+        """Names these pairs in brackets: by the one setting that they alone have, or each in full."""
+        for key in self._keys:
+            own = dict.fromkeys(self.setting(pair.a, [key]) for pair in pairs)
+            if len(own) <= _MOST_NAMED and sum(self.setting(p.a, [key]) in own for p in self.rule.pairs) == len(pairs):
+                return f" ({'; '.join(own)})"
+        named = [self.where(pair) for pair in pairs[:_MOST_NAMED]]
+        more = f"; and {len(pairs) - len(named)} more" if len(pairs) > len(named) else ""
+        return f" ({'; '.join(named)}{more})" if all(named) else ""
+
+    def _was(self, pairs: Sequence[Pair]) -> str:
+        """As in "throughput with FP8 was 1.42 to 1.81 times that with FP16"."""
+        own, other = (self.ahead, self.behind) if self._is_twofold else (self.ahead, "the others")
+        if pairs[0].found.ratio is None:
+            return f"the difference was {self.size(pairs)}"
+        own = "them" if len(self.rule.ahead) > 2 else own
+        other = self.behind if len(self.rule.behind) == 1 else other
+        times, _, interval = self.size(pairs).partition(" (")
+        return f"{self.words.noun} with {own} was {times} that with {other}" + (f" ({interval}" if interval else "")
+
+    def text(self) -> list[str]:
+        rule, total, conditions = self.rule, len(self.rule.pairs), self.conditions()
+        won, lost = rule.of(WON), rule.of(LOST)
+        measured = [f"Measured at: {conditions}."] if conditions else []
+        if rule.kind == UNTESTED:
+            return ["The results table has what was measured. Three repeats or more would test it."]
+        if total == 1:
+            (pair,) = rule.pairs
+            said = [f"{_capital(self._was(rule.pairs))}: {self.values(pair)}."]
+            is_open = pair.outcome == UNCLEAR
+            return [
+                *said,
+                *(["That leaves room for a difference, and for none."] * is_open),
+                *self._others(),
+                *measured,
+            ]
+        if rule.kind == MAJORITY:
+            said = [f"In those, {self._was(won)}."]
+            if lost:
+                said.append(f"The exception{'s' * (len(lost) > 1)}{self._at(lost)}: {self.size(lost)}.")
+        elif rule.kind == DEPENDS:
+            count = _pairs(len(won), total) if rule.of(LOST, TIE) else len(won)
+            said = [f"It did in {count}{self._at(won)}, where {self._was(won)}."]
+            if lost:
+                said.append(f"It had {self.words.worse} in {len(lost)}{self._at(lost)}: {self.size(lost)}.")
+        else:
+            said = [f"Over {total} matched pairs, {self._was(rule.pairs)}."]
+            if won or lost:
+                said.append(f"{len(won + lost)} of them differed by themselves, which chance can give among so many.")
+            if len(rule.of(TIE)) < total:
+                said.append("That does not show them to be equal.")
+            return [*said, *measured]
+        return [*said, *self._undecided(), *self._others(), *measured]
+
+    def _undecided(self) -> list[str]:
+        kinds = {TIE: f"the two were within {self.margin}", UNCLEAR: "there was no clear difference"}
+        kinds[UNTESTED] = "the repeats were too few to tell"
+        found = {outcome: pairs for outcome in kinds if (pairs := self.rule.of(outcome))}
+        return [f"In {len(pairs)}{self._at(pairs)} {kinds[outcome]}." for outcome, pairs in found.items()]
+
+    def _others(self) -> list[str]:
+        others = self.rule.others
+        if not others:
+            return []
+        won, lost = (sum(pair.outcome == outcome for pair in others) for outcome in (WON, LOST))
+        rivals = words.listed((self.side(pair.b) for pair in others), 4, "others")
+        if not (won or lost):
+            return [f"There was no clear difference between {self.side(others[0].a)} and {rivals}."]
+        return [f"Against {rivals}, {self.side(others[0].a)} was ahead in {won} and behind in {lost} of {len(others)}."]
+
+    def beside(self, metric: str, pairs: Sequence[Pair]) -> str:
+        """What another metric did in the same pairs."""
+        said = wording(metric, pairs[0].a)
+        won, lost = ([pair for pair in pairs if pair.outcome == outcome] for outcome in (WON, LOST))
+        if len(pairs) == 1 and (won or lost):
+            phrase = said.better if won else said.worse
+            return _opening(f"{self.ahead} had {phrase}: {self.values(pairs[0], metric)}.", self.factor)
+        each = sorted(
+            ((len(some), phrase, some) for some, phrase in ((won, said.better), (lost, said.worse)) if some),
+            key=lambda part: -part[0],
+        )
+        if all(pair.outcome == UNTESTED for pair in pairs):
+            seen = f"was {self.values(pairs[0], metric)}, with" if len(pairs) == 1 else "had"
+            return f"{_capital(said.noun)} {seen} too few repeats to test a difference."
+        if not each:
+            is_tied = all(pair.outcome == TIE for pair in pairs)
+            return f"{_capital(said.noun)} {f'was within {self.margin}' if is_tied else 'showed no clear difference'}."
+        parts = [
+            f"{phrase} in {count} of {len(pairs)} pairs ({self.size(some).partition(' (')[0]})"
+            for count, phrase, some in each
+        ]
+        return _opening(f"{self.ahead} had {' and '.join(parts)}.", self.factor)
+
+    def example(self) -> str:
+        """The middle one of the pairs that make the rule, and not the largest."""
+        pairs = sorted(
+            self.rule.of(WON) or self.rule.pairs, key=lambda pair: pair.found.ratio or pair.found.difference or 0
+        )
+        pair = pairs[(len(pairs) - 1) // 2]
+        where = f" ({self.where(pair)})" if self.where(pair) else ""
+        lead = f"In the middle one of those {len(pairs)} pairs{where}, " if len(pairs) > 2 else f"In one pair{where}, "
+        if len(self.rule.pairs) == 1:
+            return f"{_capital(self.words.noun)} was {self.values(pair)}."
+        return f"{lead}{self.words.noun} was {self.values(pair)}: {self.size([pair])}."
+
+    def also_differs(self, varied: Sequence[str]) -> list[str]:
+        """Each fact or setting besides the factor in which the sides differ, with its levels if there are but two."""
+        found: dict[str, dict[str, None]] = {}
+        for a, b in {
+            (pair.a.label, pair.b.label): pair[:2] for pair in self.rule.pairs if pair.a.label != pair.b.label
+        }.values():
+            own = [name for name in varied if self.factor != "target" or name in ("provider", "model")]
+            for name in confounders.confounders(a, b, own)[0]:
+                if name == "model" and model_name(a) == model_name(b):
+                    name = "model file"
+                levels = [side.facts.get(name) for side in (a, b)]
+                found.setdefault(name, {})[f" ({levels[0]} against {levels[1]})" if all(levels) else ""] = None
+        named = [
+            words.factor(name) + (next(iter(levels)) if len(levels) == 1 else "") for name, levels in found.items()
+        ]
+        return [f"The sides also differ in {words.listed(named, 99)}."] if named else []
+
+    def left_out(self) -> list[str]:
+        lacking = self.rule.left_out
+        if not lacking:
+            return []
+        measured = {point.label for point in self.points}
+        names = [
+            points[0].label
+            + (f" at {words.loads(points)}" if points[0].label in measured and words.loads(points) else "")
+            for points in comparisons.grouped(lacking, lambda point: point.label)
+        ]
+        return [f"Left out, with no valid result: {words.listed(names)}."]
+
+
+def size_of(rule: Rule) -> float:
+    """The typical gap on logs, times the share of pairs that have it. Ten points of accuracy count like a third."""
+    decided = rule.of(WON, LOST) if rule.kind in (MAJORITY, DEPENDS) else []
+    gaps = [
+        abs(math.log(pair.found.ratio)) if pair.found.ratio else 3 * abs(pair.found.difference or 0) for pair in decided
+    ]
+    return median(gaps) * len(gaps) / len(rule.pairs) if gaps else 0.0

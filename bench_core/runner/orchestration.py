@@ -1,0 +1,149 @@
+"""Runs a study from end to end: one notebook for each family × scenario, then the report."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bench_core.record import folder
+from bench_core.record.folder import Manifest
+from bench_core.runner import lifecycle, notebooks, pinning, preview, progress, publishing, terminal
+from bench_core.runner.measuring import measure_part
+from bench_core.runner.plan import Draft
+from bench_core.runner.terminal import say
+from bench_core.study import notebook_file
+from bench_core.study.fields import OWN_RUN_VARIABLE
+
+T = TypeVar("T")
+INTERRUPTED = 130
+
+
+def start(plan: Draft, out: Path | None, earlier: Manifest | None = None) -> int:
+    run, manifest = pinning.pin(plan, out, earlier)
+    say(preview.describe(plan, with_commands=False), error=True)
+    return _orchestrate(run, manifest, plan, lifecycle.parts_of(manifest))
+
+
+def resume(run: Path) -> int:
+    run = run.resolve()
+    plan, manifest = pinning.reopen(run)
+    if manifest.status == "complete":
+        say(
+            f"{terminal.shown(run)} is complete, and a finished run is never changed. To add a skipped target, use "
+            "`run --only`."
+        )
+        return 0
+    folder.lock(run).release()
+    pinning.require_resumable(plan, manifest, run)
+    manifest.status, manifest.reason, manifest.finished, manifest.files = "running", None, None, {}
+    manifest.own_notebooks |= pinning.has_own_notebooks(plan.study)
+    manifest.resumed.append(folder.timestamp())
+    parts = [
+        part
+        for part in lifecycle.parts_of(manifest)
+        if lifecycle.is_lacking(run, manifest, part, skipped_too=True)
+        or not (run / folder.part_name(*part) / "notebook.html").exists()
+    ]
+    return _orchestrate(run, manifest, plan, parts)
+
+
+def _orchestrate(run: Path, manifest: Manifest, plan: Draft, parts: list[tuple[str, str]]) -> int:
+    say(f"Run folder: {terminal.shown(run)}", error=True)
+    with (
+        lifecycle.alive(run, manifest),
+        _stoppable(run, manifest) as was_stopped,
+        publishing.report_kernel(pinning.report_notebook(plan.study), [run], run, {}, is_own_run=True) as start_report,
+    ):
+        problems, reached = [], 0.0
+
+        def tick() -> None:
+            nonlocal reached
+            show(state := progress.read(run, plan.points, reached))
+            reached = state.share
+
+        with terminal.progress_display() as show:
+            for family, scenario in parts:
+                if not was_stopped() and not _is_spent(run, manifest):
+                    work = _measuring(run, manifest, plan, family, scenario)
+                    problems.append(_in_thread(work, tick))
+        lifecycle.conclude(run, manifest, next(filter(None, problems), None))
+        status = publishing.finish(run, manifest, start_report)
+    for problem in dict.fromkeys(filter(None, problems)) if manifest.status == "complete" else ():
+        say(f"Error: {problem}", error=True)
+        status = 1
+    if manifest.status != "complete":
+        advice = (
+            "The budget is part of the pinned plan, so a larger one needs a new run."
+            if _is_spent(run, manifest)
+            else f"To go on: benchbook run --resume {terminal.shown(run)}"
+        )
+        say(f"Status {manifest.status}: {manifest.reason}. {advice}", error=True)
+    return INTERRUPTED if was_stopped() and manifest.status == "interrupted" else status
+
+
+def _is_spent(run: Path, manifest: Manifest) -> bool:
+    return any(end.status == "budget" for end in lifecycle.ends(run, manifest))
+
+
+def _measuring(run: Path, manifest: Manifest, plan: Draft, family: str, name: str) -> Callable[[], str | None]:
+    part, scenario = run / folder.part_name(family, name), plan.study.scenario(name)
+    part.mkdir(exist_ok=True)
+    source = pinning.notebook_of(scenario)
+    if source is None:  # the pinned recipes say what to send
+        return lambda: measure_part(run, manifest, family, name)
+    values = scenario.values(part)
+    values |= {"seed": plan.study.seed, "budget": plan.study.budget and plan.study.budget.model_dump(exclude_none=True)}
+    declared = notebook_file.read(source).parameter_names
+    parameters = {key: value for key, value in values.items() if key in declared} | scenario.parameters
+    parameters |= {"family": family, "name": name, "run": ".."}
+
+    def work() -> str | None:
+        (part / "notebook.html").unlink(missing_ok=True)
+        publishing.remove_exports(part)
+        return notebooks.execute(
+            source,
+            part / "notebook.ipynb",
+            parameters,
+            {lifecycle.MEASURE_VARIABLE: manifest.id, OWN_RUN_VARIABLE: "1"},
+        )
+
+    return work
+
+
+def _in_thread(work: Callable[[], T], tick: Callable[[], None]) -> T:
+    """In the main thread, nbclient would take over the signals."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(work)
+    while not wait([future], timeout=1).done:
+        publishing.preload()
+        tick()
+    pool.shutdown()
+    return future.result()
+
+
+@contextlib.contextmanager
+def _stoppable(run: Path, manifest: Manifest) -> Iterator[Callable[[], bool]]:
+    """The first Ctrl-C or SIGTERM stops measuring and reports what there is. A hang-up is ignored."""
+    asked: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        if asked and number == signal.SIGINT:
+            manifest.status, manifest.reason = "interrupted", "the run was stopped"
+            lifecycle.save(run, manifest)
+            os._exit(INTERRUPTED)  # the kernel and the worker notice, and stop the engine
+        asked.append(number)
+        (run / folder.STOP).touch()
+        with contextlib.suppress(OSError):
+            os.write(2, b"\nStopping, then reporting what there is. Ctrl-C again leaves at once.\n")
+
+    handlers: dict[int, Any] = {signal.SIGINT: stop, signal.SIGTERM: stop}
+    handlers |= {signal.SIGHUP: signal.SIG_IGN} if hasattr(signal, "SIGHUP") else {}
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield lambda: bool(asked)
+    finally:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, before[number])

@@ -1,0 +1,1 @@
+"""Further workers, on this machine or on a Ray cluster."""

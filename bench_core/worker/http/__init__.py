@@ -1,0 +1,1 @@
+"""The timed stream: sockets, HTTP, events, and one response as it arrives."""

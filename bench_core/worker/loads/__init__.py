@@ -1,0 +1,1 @@
+"""Drives the loads of one block. When their requests leave is up to each shape."""

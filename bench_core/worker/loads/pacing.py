@@ -1,0 +1,48 @@
+"""In which order blocks run, and which load a search tries next. Pure functions, with no clock."""
+
+import math
+import random
+from collections.abc import Callable
+
+from bench_core.record.schema import Point
+from bench_core.shapes.open import MAX_ARRIVALS
+from bench_core.study.recipe import Search
+
+
+def next_rate(search: Search, met: dict[float, bool], duration_s: float, is_whole: bool = False) -> float | None:
+    """The search: double until the limits are missed, then halve the bracket. None when it is over.
+
+    It serves for a number of users too, which `is_whole`.
+    """
+    if not met:
+        return search.start
+    high = min((rate for rate, passed in met.items() if not passed), default=None)
+    low = max((rate for rate, passed in met.items() if passed), default=None)
+    if high is None:
+        rate = min(2 * max(met), search.highest, math.inf if is_whole else MAX_ARRIVALS / duration_s)
+    elif low is None:
+        rate = high / 2
+    elif high / low <= 1 + search.tolerance:
+        return None
+    else:
+        rate = math.sqrt(low * high)
+    rate = round(rate) if is_whole else float(f"{rate:.4g}")
+    return None if rate in met or rate * (1 if is_whole else duration_s) < 1 else rate
+
+
+def block_order(
+    points: list[Point], launched: Callable[[str], bool], by_repeat: bool, seed: int
+) -> list[tuple[Point, int]]:
+    """Repeats are the outer loop, each shuffled. A launched target's blocks stay together while it is up.
+
+    That is for all its repeats, unless `by_repeat` has every target take its turn in each of them.
+    """
+    rng, order = random.Random(seed), []
+    for block in range(max((point.blocks for point in points), default=0)):
+        due = [point for point in points if block < point.blocks]
+        order += [(point, block) for point in rng.sample(due, len(due))]
+    turns: dict[tuple[str | None, int], list[tuple[Point, int]]] = {}
+    for point, block in order:
+        turn = (point.target if launched(point.target) else None, block * by_repeat)
+        turns.setdefault(turn, []).append((point, block))
+    return [entry for turn in turns.values() for entry in turn]

@@ -1,0 +1,175 @@
+"""Makes the requests of one load, sends them when its shape says so, and makes a row of each."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from bench_core.apis.reply import Prompt
+from bench_core.record.schema import Request
+from bench_core.shapes.stage import WARMUP_FROM, Sender
+from bench_core.study import keys
+from bench_core.worker import operations
+from bench_core.worker.clients import Client
+from bench_core.worker.http.response import Response
+from bench_core.worker.loads.config import Config, Sink
+from bench_core.worker.loads.history import History
+from bench_core.worker.operations.tokens import token_counter
+from bench_core.workload import grading
+from bench_core.workload.conversations import Conversations
+from bench_core.workload.files import Item
+from bench_core.workload.prompts import Script, Turn
+
+RATE_LIMIT_PAUSE_S = 1.0  # when a 429 does not say how long
+_FAILURE_PAUSE_S = 0.05  # before a user whose turn failed starts another conversation
+
+
+class Ready(NamedTuple):
+    """A turn that is encoded, so that sending it costs one write."""
+
+    conversation: int
+    turn: Turn
+    payload: Any
+
+
+class Traffic:
+    def __init__(self, config: Config, label: str, client: Client, sink: Sink, request_ids: Iterator[int]) -> None:
+        self._config, self._label, self._client, self._sink, self._request_ids = (
+            config,
+            label,
+            client,
+            sink,
+            request_ids,
+        )
+        own = config.loads[label]
+        self.workload, self._dialect = own.workload, own.dialect
+        self._operation, self._api = operations.named(own.workload.load.operation), own.dialect.module
+        self._tokenizer = token_counter(config.tokenizer) if config.tokenizer else None
+        self.halted, self.lead_s, self.reply_s, self.seed = sink.halted, config.lead_s, own.reply_s, own.workload.seed
+        self.traced_s = [arrival.time_s for arrival in own.workload.material.trace]
+        self.has_sent = False
+        self._script = None if own.workload.load.HAS_TURNS else Script(own.workload)
+
+    @cached_property
+    def conversations(self) -> Conversations:
+        return Conversations(self.workload)
+
+    def mean_think_s(self) -> float:
+        return self.conversations.mean_wait_s()
+
+    def dialogue(self, number: int) -> "Dialogue":
+        return Dialogue(self, number)
+
+    def sender(self) -> Sender:
+        return self._client.sender()
+
+    def request(self, index: int) -> Ready:
+        assert self._script
+        (turn,) = self._script[index]
+        return self.encode(index, turn, Prompt(turn.messages, turn.tools, turn.marks))
+
+    def encode(self, conversation: int, turn: Turn, prompt: Prompt, session: str | None = None) -> Ready:
+        body = self._operation.body(self._dialect, prompt, turn)
+        return Ready(conversation, turn, self._client.encode(self._api.ROUTE, body, session))
+
+    async def send(self, sender: Sender, request: Ready, repeat: int, due: float | None = None) -> float:
+        return self.pause_after(await self.exchange(sender, request, self.row(request, repeat, due)))
+
+    def pause_after(self, reply: Response) -> float:
+        if reply.http_status != 200 and reply.outcome()[0] == "rate_limited":
+            told = reply.retry_after_s()
+            return min(RATE_LIMIT_PAUSE_S if told is None else told, self._config.timeout_s)
+        return 0 if reply.finish_reason else self._config.failure_pause_s
+
+    def row(self, ready: Ready, repeat: int, due: float | None) -> Request:
+        config, turn = self._config, ready.turn
+        return Request(
+            request=next(self._request_ids),
+            point=config.point,
+            target=config.target,
+            attempt=config.attempt,
+            block=config.block,
+            repeat=repeat,
+            worker=config.worker,
+            phase="warmup" if ready.conversation >= WARMUP_FROM else "measured",
+            status="lost",
+            sent_s=round(perf_counter() - config.origin, 7),
+            scheduled_s=None if due is None else round(due - config.origin, 7),
+            load=self._label,
+            index=ready.conversation,
+            input_tokens_asked=turn.input_tokens,
+            output_tokens_asked=turn.output_tokens,
+            input_words=turn.words,
+            item=turn.item,
+        )
+
+    async def exchange(
+        self, sender: Sender, ready: Ready, row: Request, amend: Callable[[Request, Response], None] | None = None
+    ) -> Response:
+        """`amend` may change the row before it is recorded."""
+        reply = self._operation.response(self._dialect, ready.turn)
+        reply.sent = perf_counter()
+        self._sink.sent(structs.replace(row))
+        try:
+            await sender.exchange(ready.payload, reply)
+        except asyncio.CancelledError:
+            reply.cut("cancelled", "the run was stopped")
+            raise
+        finally:
+            row.sent_s = round(reply.sent - self._config.origin, 7)
+            reply.record(row, self._tokenizer)
+            if amend:
+                amend(row, reply)
+            self._add_text(row, ready.turn, reply)
+            self._sink.finished(row)
+        return reply
+
+    def _add_text(self, row: Request, turn: Turn, reply: Response) -> None:
+        endpoint, grader = self._config.endpoint, self.workload.material.grader
+        if row.error or endpoint.key or endpoint.hidden:
+            endpoint.clear_key(row)
+        if grader and turn.expected is not None:
+            graded = grading.grade(grader, reply.answer()[0], turn.expected)
+            row.format_ok, row.correct = graded if row.status == "ok" else (False, False)
+        if self._config.store_text:
+            text = reply.answer()[0].encode(errors="replace").decode()
+            row.reply = keys.replaced(text, endpoint.hidden | ({endpoint.key: "[key]"} if endpoint.key else {}))
+            row.prompt, row.expected = Item(turn.messages).text, turn.expected
+
+
+class Dialogue:
+    """One conversation of that traffic, with its history."""
+
+    def __init__(self, traffic: Traffic, number: int) -> None:
+        self._traffic, self._number, self._script = traffic, number, traffic.conversations
+        self._history = History(self._script.load)
+        self.turns, self.ended = self._script.length(number), 0.0
+
+    def __iter__(self) -> Iterator[float]:
+        for at, turn in enumerate(self._script[self._number]):
+            self._at, self._turn, self._prompt = at, turn, self._history.add(turn)
+            yield turn.wait_s
+
+    def another_wait_s(self, draw: int) -> float:
+        return self._script.wait_s(self._number, self._at, again=draw)
+
+    def encode(self) -> None:
+        session = f"{self._traffic.workload.nonce:x}-{self._number}"
+        self._ready = self._traffic.encode(self._number, self._turn, self._prompt, session)
+
+    async def send(self, sender: Sender, repeat: int, due: float, think_s: float | None, is_warmup: bool) -> bool:
+        traffic, ready = self._traffic, self._ready
+        del self._ready  # a long prompt is not held twice while its user thinks
+        row = traffic.row(ready, repeat, due)
+        row.phase, row.think_s = "warmup" if is_warmup else "measured", think_s
+        row.conversation, row.turn, row.turns = self._number, self._at + 1, self.turns
+        self._history.begin(row)
+        has_company, traffic.has_sent = traffic.has_sent, True
+        reply = await traffic.exchange(sender, ready, row, lambda row, got: self._history.end(row, got, has_company))
+        self.ended = reply.finished_at or perf_counter()
+        if row.status != "ok":  # its later turns would rest on a reply that never came
+            self.ended = perf_counter() + max(traffic.pause_after(reply), _FAILURE_PAUSE_S)
+        return row.status == "ok"

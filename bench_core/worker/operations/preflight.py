@@ -1,0 +1,243 @@
+"""A few tiny requests that find what a target accepts and how it counts a prompt."""
+
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from bench_core import apis, metrics
+from bench_core.apis.reply import Prompt
+from bench_core.engines.in_process import SAMPLING
+from bench_core.errors import Unavailable
+from bench_core.record.schema import Request
+from bench_core.study import keys
+from bench_core.worker.discovery import AWAY_STATUSES, Away
+from bench_core.worker.http.endpoint import Dialect
+from bench_core.worker.http.response import without_folder
+from bench_core.worker.operations.completion import Completion, request_body
+from bench_core.worker.operations.probe import Probe
+from bench_core.worker.operations.tokens import token_counter
+from bench_core.workload import synthetic
+from bench_core.workload.files import ask
+from bench_core.workload.synthetic import PromptSizing
+
+PROBE_TOKENS = 4
+LARGER_PROBE_TOKENS = 16  # some hosted models refuse a smaller limit
+_TRIES = 3
+_SHORT_REPLY = "Reply with the one word OK"
+_TOO_SMALL = re.compile(r"minimum|at least|>= ?\d|greater than|too (small|low)|below", re.I)
+_TOKENIZE_ROUTES = (
+    ("/tokenize", "content"),
+    ("/tokenize", "prompt"),
+    ("tokenize", "prompt"),
+    ("/extras/tokenize", "input"),
+)
+Counter = Callable[[str], Awaitable[int | None]]
+
+
+class Preflight:
+    def __init__(self, probe: Probe) -> None:
+        self.probe, self.server, self.recipe, self.engine = probe, probe.server, probe.recipe, probe.engine
+        self._probe_tokens, self._silent, self._has_running_usage = PROBE_TOKENS, False, False
+
+    async def run(self) -> tuple[Dialect, PromptSizing]:
+        target, endpoint, found = self.server.target, self.server.endpoint, self.server.found
+        model = target.model or "" if self.engine else await self.server.model(self.probe.model)
+        api, extra = apis.named(target.api), keys.filled(target.extra_body)
+        optional: dict[str, Any] = {"ignore_eos": True} if self.recipe.length == "forced" else {}
+        optional |= api.STREAM_FIELDS if self.recipe.stream else {}
+        first, *others = samplings = [
+            s for n, s in enumerate(self.probe.samplings) if s not in self.probe.samplings[:n]
+        ]
+        fields = optional | keys.filled(first) | extra
+        dialect = Dialect(
+            api=target.api, model=model, stream=self.recipe.stream, length_field=api.LENGTH_FIELDS[0], fields=fields
+        )
+        row, dropped = await self._negotiate(dialect, [key for key in (*optional, *first) if key not in extra])
+        await self._ask_for_running_usage(dialect, "stream_options" not in extra)
+        found["request"] = request_body(dialect, Prompt(ask("…").messages), self._probe_tokens)
+        dialect.fields = {
+            key: value for key, value in dialect.fields.items() if key not in first
+        }  # a point adds its own
+        refused = [[key for key in dropped if key in first]]
+        for sampling in others:  # one value of a field may be refused, and another taken
+            trial = structs.replace(dialect, fields=dialect.fields | keys.filled(sampling))
+            refused.append((await self._negotiate(trial, list(sampling)))[1])
+        sizing = await self._sizing(dialect, self.probe.longest_input)
+        found |= {
+            "model": endpoint.without_key(without_folder(model)),
+            "api_headers": api.HEADERS,
+            "length_field": dialect.length_field,
+            "forced_length": await self._is_forced(dialect, row),
+            "usage": row.token_source == "usage",
+            "first_token_s": row.ttft_s or 0,
+            "token_s": float(np.nan_to_num(metrics.tpot_of(row))),
+            "dropped_by_sampling": [[sampling, names] for sampling, names in zip(samplings, refused, strict=True)],
+            "template_tokens": sizing.overhead if found.get("input_counted_by") else None,
+            "tokens_per_word": sizing.per_word,
+            "url": None if target.engine else endpoint.url,
+            "proxied": bool(endpoint.proxy),
+        }
+        found["request"]["model"] = found["model"]
+        found |= keys.replaced({"request": found["request"], "url": found["url"]}, endpoint.hidden)
+        return dialect, sizing
+
+    async def _is_forced(self, dialect: Dialect, forced: Request) -> bool | None:
+        """Reaching a tiny limit proves it only if the same request stops by itself without ignore_eos."""
+        if not dialect.fields.get("ignore_eos") or forced.finish_reason != "length":
+            return False
+        fields = {key: value for key, value in dialect.fields.items() if key != "ignore_eos"}
+        free = await self._probe(structs.replace(dialect, fields=fields), _short_reply())
+        return True if free.finish_reason not in (None, "length") else None
+
+    async def _ask_for_running_usage(self, dialect: Dialect, is_ours_to_set: bool) -> None:
+        """vLLM and SGLang can count on every event. The option is kept only where it has that effect."""
+        if (
+            is_ours_to_set
+            and "stream_options" in dialect.fields
+            and not (self.engine or self._silent or self._has_running_usage)
+        ):
+            options = {"stream_options": dialect.fields["stream_options"] | {"continuous_usage_stats": True}}
+            await self._probe(structs.replace(dialect, fields=dialect.fields | options), _short_reply())
+            if self._has_running_usage:
+                dialect.fields |= options
+
+    async def _probe(self, dialect: Dialect, text: str) -> Request:
+        """One recorded request, tried again if it fails in a way that may pass."""
+        for _ in range(_TRIES):
+            reply = Completion(dialect.module, dialect.stream)
+            body = request_body(dialect, Prompt(ask(text).messages), self._probe_tokens)
+            row = await self.probe.send(dialect.module.ROUTE, body, reply, self._probe_tokens)
+            self._silent = row.status == "timeout"
+            self._has_running_usage |= row.status == "ok" and len(set(reply.counts)) > 1
+            if row.status == "ok" or self._silent or _is_refusal(row):
+                break
+        return row
+
+    async def _negotiate(self, dialect: Dialect, optional: list[str]) -> tuple[Request, list[str]]:
+        """Drops what the server names as the trouble. If it names nothing, drops all, then adds each back."""
+        text, suspects = _short_reply(), dict[str, Any]()
+        dropped = sorted(set(optional) - {*SAMPLING, "seed", "ignore_eos", "stream_options"}) if self.engine else []
+        row = await self._at_either_base(dialect, text)
+        while _is_refusal(row) and row.http_status != 404:
+            error, left = row.error or "", [key for key in optional if key in dialect.fields]
+            last_field = dialect.module.LENGTH_FIELDS[-1]
+            if named := [key for key in left if re.search(rf"\b{re.escape(key)}\b", error)]:
+                dropped.append(named[0])
+                del dialect.fields[named[0]]
+            elif self._probe_tokens < LARGER_PROBE_TOKENS and _TOO_SMALL.search(error):
+                self._probe_tokens = LARGER_PROBE_TOKENS
+            elif dialect.length_field != last_field and (not left or dialect.length_field in error):
+                dialect.length_field = last_field
+            elif left:
+                suspects = {key: dialect.fields.pop(key) for key in left}
+            elif self._probe_tokens < LARGER_PROBE_TOKENS:  # a gateway may hide why
+                self._probe_tokens = LARGER_PROBE_TOKENS
+            else:
+                break
+            row = await self._probe(dialect, text)
+        if row.status == "http_error":
+            offered = f". It lists: {self.server.offered}" if row.http_status == 404 and self.server.offered else ""
+            kind = Away if row.http_status in AWAY_STATUSES else Unavailable
+            raise kind(f"the server refused a small request: {row.error}{offered}")
+        for key, value in suspects.items():
+            dialect.fields[key] = value
+            if _is_refusal(trial := await self._probe(dialect, text)):
+                dropped.append(key)
+                del dialect.fields[key]
+            else:
+                row = trial
+        return row, dropped
+
+    async def _at_either_base(self, dialect: Dialect, text: str) -> Request:
+        row, endpoint = await self._probe(dialect, text), self.server.endpoint
+        if row.http_status == 404 and (other := self.server.other_base()):
+            typed, endpoint.url = endpoint.url, other
+            if (there := await self._probe(dialect, text)).http_status != 404:
+                return there
+            endpoint.url = typed
+        return row
+
+    async def _counter(self, dialect: Dialect) -> tuple[str, Counter | None]:
+        local = (
+            self.engine.count if self.engine else token_counter(self.probe.tokenizer) if self.probe.tokenizer else None
+        )
+
+        async def count_here(text: str) -> int | None:
+            return local(text) if local else None
+
+        for route, key in () if self.engine or self._silent else _TOKENIZE_ROUTES:
+
+            async def count_there(text: str, route: str = route, key: str = key) -> int | None:
+                body = {"model": dialect.model, key: text, "add_special_tokens": False}
+                answer = (await self.server.ask(route, body)).json()
+                tokens = answer.get("tokens") if isinstance(answer, dict) else None
+                return len(tokens) or None if isinstance(tokens, list) else None
+
+            if await count_there("one two"):
+                return "tokenize route", count_there
+        return ("tokenizer", count_here) if local else ("usage", None)
+
+    async def _input_tokens(self, dialect: Dialect, text: str) -> int | None:
+        for stream in (
+            () if self._silent else dict.fromkeys((dialect.stream, False))
+        ):  # some count only when not streaming
+            fields = {key: value for key, value in dialect.fields.items() if stream or key != "stream_options"}
+            row = await self._probe(structs.replace(dialect, stream=stream, fields=fields), text)
+            if row.input_tokens:
+                return row.input_tokens
+        return None
+
+    async def _sizing(self, dialect: Dialect, longest_input: int) -> PromptSizing:
+        sizing = PromptSizing(list(synthetic.WORDS))
+        if not longest_input:
+            return sizing
+        self.server.found["input_counted_by"], count = await self._counter(dialect)
+        if count:
+            await _keep_single_tokens(sizing, count)
+        words = secrets.SystemRandom().sample(sizing.words, len(sizing.words))
+        few, many = words[:8], words[8 : max(longest_input // 2, 24)]
+        short = await self._input_tokens(dialect, " ".join(few))
+        if short is None:
+            self.server.found["input_counted_by"] = None
+            return sizing
+        if not count and (long := await self._input_tokens(dialect, " ".join(many))):
+            sizing.per_word = max(1.0, (long - short) / (len(many) - len(few)))
+        sizing.overhead = max(0.0, short - len(few) * sizing.per_word)
+        return sizing
+
+
+def _short_reply() -> str:
+    return f"{secrets.choice(synthetic.WORDS)} {secrets.choice(synthetic.WORDS)} {_SHORT_REPLY}"
+
+
+def _is_refusal(row: Request) -> bool:
+    """A client error; or any failure that names an optional field, as some servers word it under 200 or 500."""
+    if (
+        re.search(r"\b(ignore_eos|stream_options|max_tokens|temperature|seed)\b", row.error or "")
+        and row.status != "rate_limited"
+    ):
+        return True
+    return (
+        row.status == "http_error" and row.http_status is not None and row.http_status < 500 and row.http_status != 408
+    )
+
+
+async def _keep_single_tokens(sizing: PromptSizing, count: Counter) -> None:
+    """Leaves out words that are several tokens here. If nearly all are, lengths can only be close."""
+    base = await count("the") or 1
+
+    async def added(text: str) -> int:
+        return (await count(f"the {text}") or 0) - base
+
+    total = await added(" ".join(sizing.words))
+    if total != len(sizing.words):
+        single = [word for word in sizing.words if await added(word) == 1 and await count(word) == base]
+        if len(single) < 32:
+            sizing.per_word = max(1.0, total / len(sizing.words))
+            return
+        sizing.words = single
+    sizing.request_fits = await added(synthetic.REQUEST) == len(synthetic.REQUEST.split())

@@ -1,0 +1,51 @@
+"""What a preflight is given, and how it sends one recorded request."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import structs
+
+from bench_core.engines.in_process import InProcess
+from bench_core.errors import Unavailable
+from bench_core.record.schema import Request
+from bench_core.study.recipe import Recipe
+from bench_core.worker.clients import InProcessClient
+from bench_core.worker.discovery import Discovery
+from bench_core.worker.http.response import Response
+from bench_core.worker.recorder import Recorder
+
+
+@dataclass
+class Probe:
+    server: Discovery
+    recipe: Recipe
+    samplings: list[dict[str, Any]]
+    longest_input: int  # that it must be able to size; 0 if it need not size any
+    recorder: Recorder
+    new_row: Callable[[], Request]
+    origin: float
+    model: str | None  # the name that we gave to it in our own server
+    tokenizer: str | None
+    engine: InProcess | None
+
+    async def send(self, route: str, body: dict[str, Any], reply: Response, output_tokens: int | None) -> Request:
+        if self.recorder.halted.is_set():
+            raise Unavailable("the budget ran out" if self.recorder.why == "budget" else "the disk is full")
+        row = self.new_row()
+        row.output_tokens_asked = output_tokens
+        self.recorder.sent(structs.replace(row))
+        if self.engine is None:
+            await self.server.exchange(route, body, reply, self.recipe.timeout_s)
+        else:
+            client = InProcessClient(self.engine, self.recipe.timeout_s)
+            await client.exchange(client.encode(route, body), reply)
+        reply.record(row)
+        row.sent_s, row.served_by, row.response_id = reply.sent - self.origin, None, None
+        self.server.endpoint.clear_key(row)
+        self.recorder.finished(row)
+        self.server.refuse_if_final(row.http_status, row.status, row.error)
+        if row.status == "rate_limited":
+            await asyncio.sleep(min(reply.retry_after_s() or 1, self.recipe.timeout_s))
+        return row

@@ -1,0 +1,101 @@
+"""Samples the sensors in a process of its own, so that a slow sensor never delays a timestamp."""
+
+import contextlib
+import subprocess
+import sys
+import threading
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+import msgspec
+
+from bench_core.engines.server import own_python
+from bench_core.record.journal import Journal
+from bench_core.record.schema import Sample
+from bench_core.worker.http.endpoint import Endpoint
+from bench_core.worker.telemetry import sensors
+
+INTERVAL_S = 1.0
+
+
+class Subject(msgspec.Struct, kw_only=True):
+    """The target being measured, and the sensors that are its own."""
+
+    target: str
+    origin: float
+    client_pid: int
+    engine_pid: int | None = None
+    local_gpus: list[int] = []
+    exporter_gpus: list[int] | None = None
+    metrics_urls: list[str] = []
+    endpoint: Endpoint
+
+
+class Telemetry:
+    def __init__(self, journal: Path) -> None:
+        self._process = subprocess.Popen(
+            [*own_python("worker.telemetry.sampler"), str(journal)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+
+    def watch(self, subject: Subject) -> None:
+        """Takes a sample now and waits for it, so that a block's window has one at each end."""
+        assert self._process.stdin and self._process.stdout
+        with contextlib.suppress(OSError):  # without its sampler, a run still measures; the sensors read "not measured"
+            self._process.stdin.write(msgspec.json.encode(subject) + b"\n")
+            self._process.stdin.flush()
+            self._process.stdout.readline()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+class _Sampler:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._gpus, self._lock = journal, sensors.Gpus(), threading.Lock()
+        self._subject: Subject | None = None
+
+    def sample(self, subject: Subject | None = None) -> None:
+        with self._lock:
+            if subject and subject != self._subject:
+                self._subject, self._tls = subject, subject.endpoint.tls()
+                self._processes = {"client": sensors.Processes(subject.client_pid, descendants=False)}
+                if subject.engine_pid:
+                    under_guard = subject.engine_pid != subject.client_pid
+                    self._processes["engine"] = sensors.Processes(subject.engine_pid, descendants=under_guard)
+            if self._subject:
+                self._read(self._subject)
+
+    def _read(self, subject: Subject) -> None:
+        for source, processes in self._processes.items():
+            self._write(subject, source, processes.read(perf_counter()))
+        self._write(subject, "nvml", self._gpus.read(subject.local_gpus))
+        parse = partial(sensors.parse_metrics, gpu_indices=subject.exporter_gpus)
+        for url in subject.metrics_urls:
+            self._write(subject, "prometheus", sensors.scrape(url, subject.endpoint, self._tls, parse))
+
+    def _write(self, subject: Subject, source: str, readings: sensors.Readings) -> None:
+        now = round(perf_counter() - subject.origin, 4)
+        with contextlib.suppress(OSError):
+            self._journal.append(
+                Sample(time_s=now, target=subject.target, source=source, device=device, **values)
+                for device, values in readings.items()
+            )
+
+
+def main() -> None:
+    sampler = _Sampler(Journal(Path(sys.argv[1])))
+
+    def keep_sampling() -> None:
+        while not threading.Event().wait(INTERVAL_S):
+            sampler.sample()
+
+    threading.Thread(target=keep_sampling, daemon=True).start()
+    for line in sys.stdin.buffer:
+        sampler.sample(msgspec.json.decode(line, type=Subject))
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    main()
