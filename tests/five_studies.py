@@ -59,7 +59,13 @@ FACTS = {  # what an engine would report, and a bandwidth that fits the simulate
 }
 LOADS = {"concurrency": [1, 16], "requests": {1: 3, 16: 48}, "warmup": {1: 1, 16: 16}}
 STUDIES = {
-    "gpu-grid": (gpu_grid, [scenario("concurrency", concurrency=[10, 50, 100], requests={10: 30, 50: 150, 100: 300})]),
+    "gpu-grid": (
+        gpu_grid,
+        [
+            scenario("concurrency", input_tokens=1000, output_tokens=100, concurrency=[10, 50, 100], requests=300),
+            scenario("concurrency", name="long", input_tokens=8100, output_tokens=100, concurrency=10, requests=30),
+        ],
+    ),
     "small-models": (
         small_models,
         [

@@ -227,3 +227,10 @@ def run_cells(path, **parameters):
     for source in rest:
         exec(source, names)
     return names
+
+
+def status_due(run):
+    """Of a complete run under the default thresholds, where a busy machine can make a point invalid."""
+    runs = bench_core.load_runs(run)
+    assert runs.sources[0].manifest.status == "complete"
+    return 3 if "invalid" in set(runs.points.verdict) else 0

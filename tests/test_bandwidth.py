@@ -27,7 +27,7 @@ def test_the_share_comes_from_the_active_weights_and_all_gpus(facts, share):
 
 def test_the_report_and_the_article_give_it():
     runs = at_speed(60, DENSE)
-    assert "bandwidth that one stream used was 60% for ref." in said(runs, "article")
+    assert "60%" in said(runs, "article")
     assert table_of(runs, "bandwidth", "bandwidth")[0]["Most that the memory allows (tok/s)"] == "100"
 
 

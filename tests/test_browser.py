@@ -46,7 +46,7 @@ def visit(index):
 
 
 def results(page):
-    return page.locator("figure.table", has=page.locator("th", has_text="Verdict")).first
+    return page.locator("figure.table", has=page.locator("th", has_text="Validity")).first
 
 
 def names(table):
@@ -87,13 +87,13 @@ def test_on_a_phone_the_first_screen_gives_the_answer_and_a_table_its_numbers(vi
     assert first.bounding_box()["y"] < 500
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     row = results(page).locator("tbody tr").first
-    assert "Streams: 1" in row.locator("td").first.inner_text()
+    assert "Concurrency: 1" in row.locator("td").first.inner_text()
     number = row.locator("td:visible").nth(1).bounding_box()
     assert number["x"] + number["width"] <= 390
 
 
 def test_it_reads_with_scripts_off(visit):
     page = visit(java_script_enabled=False)
-    assert page.locator("h1").first.inner_text().startswith("The speed of")
+    assert page.locator("h1").first.inner_text().startswith("middle, slow and")
     results(page).locator("td a").first.click()
-    assert "Verdict" in page.locator("section:target").inner_text()
+    assert "Validity" in page.locator("section:target").inner_text()

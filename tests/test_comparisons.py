@@ -74,30 +74,32 @@ def test_a_crossover_a_slower_count_a_wall_and_a_failed_start_are_found():
     programmed = {("fp8", 1): {1: 1.5, 4: 1, 16: 0.7}, ("fp16", 4): {1: 0.25, 4: 0.25, 16: 3}, ("fp8", 4): {}}
     runs = grid(lambda precision, gpus, streams: programmed.get((precision, gpus), {streams: 1 / gpus}).get(streams))
     assert said(runs, "factors") == (
-        "The winner flips for fp8 x1: throughput is higher with fp16 at 1 stream, and with fp8 at 16. "
-        "The winner flips for fp16 x4: throughput is higher with 4 GPUs at 4 streams, and with 1 GPU at 16."
+        "The winner flips for fp8 x1: throughput is higher with fp16 at concurrency 1, and with fp8 at 16. "
+        "The winner flips for fp16 x4: throughput is higher with 4 GPUs at concurrency 4, and with 1 GPU at 16."
     )
-    assert said(runs, "gpus") == "More GPUs are slower: fp16 x4 (16 streams) has less throughput on 4 GPUs than on 2."
+    assert (
+        said(runs, "gpus") == "More GPUs are slower: fp16 x4 (concurrency 16) has less throughput on 4 GPUs than on 2."
+    )
     assert [
-        (line["Target"], line["Most streams"])
+        (line["Target"], line["Highest concurrency"])
         for line in table_of(runs, "ceiling", "ceiling")
         if "over" in line["Beyond"]
     ] == [("fp16 x4", "4")]
-    assert [line["Because"] for line in table_of(runs, "results", "results") if line["Verdict"] == "skipped"] == [
+    assert [line["Because"] for line in table_of(runs, "results", "results") if line["Validity"] == "skipped"] == [
         "Not measured: it did not start."
     ] * 3
-    assert [line["Cheapest that meets it"] for line in table_of(runs, "use_cases", "use-cases")] == [
+    assert [line["Deploy"] for line in table_of(runs, "use_cases", "use-cases")] == [
         "fp16 x2",
-        "none meets it",
+        "none",
     ]
 
 
 def test_none_is_found_where_none_was_programmed():
     runs = grid(lambda precision, gpus, streams: 1 / gpus)
-    none = "No change of winner is shown between the loads measured."
+    none = "The winner does not clearly change between the loads measured."
     assert said(runs, "factors") == f"{none} {none}"  # of the precision, and of the GPU count
-    assert said(runs, "gpus") == "No GPU count is shown to be slower than a smaller one."
-    assert {line["Beyond"] for line in table_of(runs, "ceiling", "ceiling")} == {"limit not reached"}
+    assert said(runs, "gpus") == "No GPU count is clearly slower than a smaller one."
+    assert {line["Beyond"] for line in table_of(runs, "ceiling", "ceiling")} == {"nothing higher was tried"}
 
 
 def test_runs_merge_with_a_measured_point_replacing_a_skipped_one():

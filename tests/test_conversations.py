@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import json
 import random
+import re
 from itertools import count, pairwise
 from pathlib import Path
 
@@ -359,8 +360,10 @@ def test_a_search_on_the_reference_server_reports_the_users_that_fit():
         study(reference(slots=1, tpot="100ms") | {"api": "messages"}, scenario(**keys), report={"use_cases": cases})
     )
     assert runs.summary["capacity"][0]["max_users"] == 3
-    assert "ref holds about 3 users (" in said(runs, "conversations")
-    assert table_of(runs, "use_cases", "use-cases")[0]["Cheapest that meets it"] == "ref"
+    assert re.search(
+        r"within the limits at 3 users, too few to show 95%. It missed the SLO at 4 users", said(runs, "conversations")
+    )
+    assert table_of(runs, "use_cases", "use-cases")[0]["Deploy"] == "ref"
 
 
 def test_the_report_finds_where_a_small_cache_collapses_and_each_conversation_keeps_its_worker():
@@ -408,6 +411,4 @@ def test_the_methods_say_what_was_sent_and_that_it_was_scaled(converse):
     converse(server := Server(), length_scale=0.5)
     rows = [{key: value for key, value in msgspec.to_builtins(row).items() if key != "request"} for row in server.rows]
     text = said(recorded(study("localhost:1", scenario(length_scale=0.5)), lambda point: rows), "methods")
-    assert (
-        "a history of live replies, and paused for at most 5 min after each reply, with lengths scaled by 0.5" in text
-    )
+    assert "a history of live replies, with a think time of at most 300 s, with lengths scaled by 0.5" in text

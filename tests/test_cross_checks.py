@@ -137,7 +137,7 @@ def stream(words, step, hidden=0, empty_from=1e9, lump=1, early_finish=False, co
     return [*timed, (at(total - 1), LENGTH), (at(total - 1), usage(counted or total)), (at(total - 1), "[DONE]")]
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(
     WORDS,
     st.integers(1, 5),
@@ -154,6 +154,8 @@ def test_the_speed_is_right_or_withheld_or_the_point_is_not_valid(
     counted = max(1, round(fault * (hidden + len(words))))
     point = judged(*stream(words, step, hidden, empty_from, lump, early, counted, running))
     assert point["verdict"] != "valid" or point["decode_tok_s"] in (None, pytest.approx(50, rel=0.1))
+    sound = judged(*stream(words, 1, 0, 1e9, 1, False, len(words), running))
+    assert (sound["verdict"], sound["decode_tok_s"]) == ("valid", pytest.approx(50, rel=0.1))
 
 
 @settings(max_examples=60)

@@ -84,6 +84,7 @@ def test_gates_disk_and_hashes_are_checked_first(monkeypatch):
         model_files.require_disk([model_files.Source("a/b", "c", ["d"], download_bytes=10**16)])
 
 
+@pytest.mark.unforked
 def test_the_real_model():
     """One test, so that the model is fetched and converted once."""
     import llama_cpp

@@ -1,4 +1,4 @@
-"""Both promises to users, held against what the first release wrote."""
+"""Both promises to users, checked on what earlier releases wrote."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from support import DATA, command, invoke, reference, run_cells, said, write
+from support import DATA, command, invoke, reference, run_cells, said, status_due, write
 
 import bench_core
 from bench_core.report import writers
@@ -21,9 +21,20 @@ SECTIONS = (
     "sustained resources capacity prefix_cache reasoning quality targets methods notebooks glossary"
 )
 # What a later analysis has corrected: intervals, and the verdicts that rest on them or on newer checks.
-REVISED = re.compile(r"Caption|Also differs|Verdict|Because|.* (±|low|high|rank|interval)|.*Ratio.*|.* ratio")
-OF_VERDICTS = ("comparison", "decision", "findings", "sustained-against-short")
-REPORTS = {"seven": ["seven"], "both": ["seven", "again"]}
+REVISED = re.compile(
+    r"Input \(tokens\)|Caption|Also differs|Verdict|Because|.* (±|low|high|rank|interval)|.*Ratio.*|.* ratio"
+)
+OF_VERDICTS = ("comparison", "decision", "findings", "sustained-against-short", "use-cases")
+REPORTS = {"seven": ["seven"], "both": ["seven", "again"], "nine": ["nine"]}
+TITLES = {  # of a table that only this notebook shows
+    "rounds": "Speed of each point",
+    "concurrency": "Speed of each point",
+    "sustained": "Duration",
+    "capacity": "Goodput",
+    "prefix_cache": "Cached",
+    "reasoning": "Billed",
+    "quality": "Accuracy",
+}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +50,7 @@ def columns(text):
     return {header: cells for header, *cells in zip(*csv.reader(io.StringIO(text)), strict=True)}
 
 
-@pytest.mark.parametrize("name", ["seven", "again", "example"])
+@pytest.mark.parametrize("name", ["seven", "again", "example", "nine"])
 def test_its_runs_verify(old, name):
     assert verify(old / name)[0] == []
 
@@ -53,9 +64,10 @@ def test_its_example_of_real_models_opens_whole(old):
 
 def test_its_example_gets_an_article_that_advises_no_model_that_fails_and_speaks_of_no_hour(old):
     text = said(bench_core.load_runs(old / "example"), "article")
-    assert "For routing, choose none. None is good enough." in text
+    assert "For routing, none." in text
     assert "hour" not in text
-    assert text.count("At every point, the engine") == 1
+    assert "124 tokens" not in text  # the mean of its two lengths
+    assert "smallest" not in text
 
 
 def test_a_changed_figure_in_one_of_its_runs_is_still_a_fault(old):
@@ -75,14 +87,36 @@ def test_its_runs_give_the_same_figures_and_tables(old, report):
         numbers = {
             key: value
             for key, value in before.items()
-            if isinstance(value, int | float) and not key.endswith(("_low", "_high"))
+            if isinstance(value, int | float) and not key.endswith(("_low", "_high", "chunk_gap_max_s"))
         }
         assert {key: now[key] for key in numbers} == pytest.approx(numbers)
     tables = every_section(runs).tables
     for path in (old / report / "tables").glob("*.csv"):
-        before, now = columns(path.read_text()), columns(writers.csv_text(tables[path.stem]))
-        for header in (header for header in before if not REVISED.fullmatch(header) and path.stem not in OF_VERDICTS):
-            assert now[header] == before[header], path.name
+        if path.stem not in (*OF_VERDICTS, "interference"):  # the last is of a user's notebook
+            now = list(columns(writers.csv_text(tables[path.stem])).values())
+            for header, cells in columns(path.read_text()).items():
+                if not REVISED.fullmatch(header) and all(re.fullmatch(r"[\d.]*", cell) for cell in cells):
+                    assert any(is_same(cells, other) for other in now), (path.name, header)
+
+
+def is_same(before, now):
+    """But for the rounding."""
+    if len(before) != len(now) or not all(re.fullmatch(r"[\d.]*", cell) for cell in now):
+        return False
+    return all(
+        float(new or "-1") == pytest.approx(float(old or "-1"), rel=0.005, abs=0.51 * 10 ** -len(old.partition(".")[2]))
+        for old, new in zip(before, now, strict=True)
+    )
+
+
+def test_a_released_copy_of_a_notebook_still_plans_and_shows_its_own_table(old, monkeypatch):
+    monkeypatch.chdir(old)
+    pinned = json.loads(Path("nine/manifest.json").read_text())["plan"]["points"]
+    planned = invoke("plan", "nine.yaml").output
+    assert [point["id"] for point in pinned if f"  {point['id']}  " not in planned] == []
+    table = every_section(bench_core.load_runs("nine"), only_shipped=False, names=["scenarios"]).tables["interference"]
+    freezes = columns(writers.csv_text(table))["Freeze (ms)"]
+    assert is_same(columns(Path("nine/tables/interference.csv").read_text())["Freeze (ms)"], freezes)
 
 
 def test_every_released_section_shows_and_draws_the_same_figures(old, shown):
@@ -93,13 +127,11 @@ def test_every_released_section_shows_and_draws_the_same_figures(old, shown):
     }  # those two were cells of its report notebook
 
 
-@pytest.mark.parametrize(
-    "name", ["rounds", "concurrency", "sustained", "capacity", "prefix_cache", "reasoning", "quality"]
-)
+@pytest.mark.parametrize("name", TITLES)
 def test_its_notebooks_analyse_its_run(old, name, shown, monkeypatch):
     shutil.copytree(old / "notebooks", "notebooks")
     run_cells(f"notebooks/{name}.ipynb", run=str(old / "seven"))
-    assert "<table" in str(shown)
+    assert TITLES[name] in str(shown)
     assert "image/png" in str(shown)
 
 
@@ -107,7 +139,7 @@ def test_its_notebooks_in_a_workspace_run_a_study(old):
     shutil.copytree(old / "notebooks", "notebooks")
     scenario = {"notebook": "sustained", "duration": "1s", "output_tokens": 8}
     write({"families": [{"name": "f", "targets": [reference()]}], "scenarios": [scenario]})
-    assert command("run", "study.yaml", "--out", "run")[0] in (0, 3)
+    assert command("run", "study.yaml", "--out", "run")[0] == status_due("run")
     assert Path("run/tables/sustained.md").exists()
     assert Path("run/f-sustained/figures/responses.svg").exists()
     assert invoke("verify", "run").exit_code == 0

@@ -46,7 +46,7 @@ def test_it_names_what_changed_in_each_format(bases):
     assert (result["verdict"], result["changed"]) == ("regression", ["t: engine build: 1 → <b>|2"])
     assert [(row["verdict"], round(row["ratio"], 2)) for row in result["rows"]] == [("pass", 1), ("regression", 1.2)]
     text = Path("pr.md").read_text()
-    assert text.startswith("### Regression: over 5% worse in 1 of 2 figures, against 4 base runs.")
+    assert text.startswith("### Regression: over 5% worse in 1 of 2 metrics, against 4 base runs.")
     assert "<b>" not in text
 
 
@@ -81,7 +81,7 @@ def test_history_marks_a_change_with_what_else_changed(shown):
     names = [run(f"r{n}", {1: 1 + n % 2 / 100, 2: t}, build="12"[t > 1.1]) for n, t in enumerate(times)]
     runs = bench_core.load_runs(names)
     rows = table_of(runs, "history", "changes")
-    assert {(row["Streams"], row["From run"], row["Also new then"]) for row in rows} == {
+    assert {(row["Concurrency"], row["From run"], row["Also new then"]) for row in rows} == {
         ("2", "5", "engine build: 1 → 2")
     }
     assert "Latency rose by 20% from run 5 on" in said(runs, "history")

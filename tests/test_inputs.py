@@ -77,7 +77,6 @@ def test_message_lists_sharegpt_and_plain_text():
         ("f.csv", b'prompt\n"One\nTwo\n', "f.csv:2: broken quoting"),
         ("f.csv", b"id,prompt\n1,\n", "f.csv:2: the prompt is empty"),
         ("f.csv", b"prompt,Prompt\na,b\n", "two columns are named"),
-        ("f.csv", "prompt\nПривет\n".encode("cp1251"), "f.csv:2: not UTF-8, and its encoding is ambiguous"),
         ("f.jsonl", b'{"prompt": "a"}\n{"prompt": \n', "f.jsonl:2: not valid JSON"),
         ("f.jsonl", b'{"prompt": "a"}\n{"text": "b"}\n', "f.jsonl:2: the prompt is empty"),
         ("f.xlsx", b"not a zip", "not a readable spreadsheet"),

@@ -8,7 +8,6 @@ import signal
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import nbclient
 import nbformat
@@ -25,6 +24,7 @@ from support import (
     recorded,
     reference,
     run_cells,
+    status_due,
     steady,
     study,
     write,
@@ -51,10 +51,12 @@ def test_a_notebook_is_clean_and_has_literal_parameters_that_plan(path):
     assert not any(cell.get("outputs") for cell in json.loads(path.read_text())["cells"])
     ours = notebook_file.read(path)
     assert list(ours.parameters) == ours.parameter_names
-    if ours.planned:
-        assert "smollm2/" in repr(bench_core.plan(ours.planned, ours.parameters))
+    assert sum(len(list(filter(None, cell.splitlines()))) for cell in code_of(path)) <= 300
+    if ours.tagged("scenario"):
+        assert "smollm2/" in repr(bench_core.plan(path.stem, ours.parameters))
 
 
+@pytest.mark.unforked
 def test_a_study_runs_end_to_end_and_the_folder_stands_alone(monkeypatch):
     spec = Path("jupyter/kernels/python3")  # a kernel of the user's, and a backend, that must not win
     spec.mkdir(parents=True)
@@ -74,7 +76,7 @@ def test_a_study_runs_end_to_end_and_the_folder_stands_alone(monkeypatch):
         assert page.name == "points.html" or re.search(r'<img alt="\w[^>]* src="data:image/png', html), page
         html = html.replace(f"<script>{SCRIPT}</script>", "")
         assert not re.search(
-            r'<script|<link|src="(?!data:)|@import|url\(|Warning', re.sub(r"base64,[^\"]*", "", html)
+            r'<script|<link|src="(?!data:)|@import|url\(|\wWarning', re.sub(r"base64,[^\"]*", "", html)
         ), page
         assert all((page.parent / link).exists() for link in re.findall(r'href="([^#"]+)"', html))
     assert (run / "index.html").read_text().count('/notebook.html"') == 2
@@ -110,31 +112,33 @@ def test_the_other_notebooks_measure_show_and_export_their_results(name, keys, t
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_after_a_bad_parameter_later_cells_repeat_the_one_message(path, monkeypatch):
-    cells, names = code_of(path), {"runs": "earlier", "page": "earlier", "__name__": "__main__"}
-    monkeypatch.setattr("IPython.get_ipython", lambda: SimpleNamespace(user_ns=names, set_custom_exc=print))
+def test_after_a_bad_parameter_no_later_cell_shows_the_run_before(path, shown):
+    earlier = recorded(study(reference(), closed()), lambda point: steady(point, 1))
+    cells, names = code_of(path), {"runs": earlier, "page": bench_core.Page(earlier), "__name__": "__main__"}
     exec(cells[0], names)
     names["run"], errors = "nowhere", []
     for cell in cells[1:]:
         try:
             exec(cell, names)
-        except NameError:
-            pass  # a kernel shows the message for these too: see the next test
         except Exception as error:
             errors.append(error)
-    assert len(errors) > 2
-    assert {str(error) for error in errors} == {NOWHERE}
+    assert (str(errors[0]), shown) == (NOWHERE, [])
 
 
-def test_in_a_kernel_a_failed_rerun_shows_only_its_message_and_nothing_of_the_run_before():
-    recorded(study([reference("a"), reference("b")], closed(repeats=3)), lambda point: steady(point, 1), out="run")
-    cells = code_of(ROOT / "notebooks" / "report.ipynb")
-    bad, good = ([cells[0], f"run = {run!r}", *cells[1:]] for run in ("nowhere", "run"))
-    document = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, [*bad, *good, *bad])))
+def test_after_a_python_mistake_in_the_parameters_that_mistake_is_the_error():
+    history = ["# Parameters: edit\nfamily = 'simulated'", "# Parameters: edit\nfamily = simulated"]
+    with pytest.raises(BadInput, match="the parameters cell, line 2: NameError: name 'simulated'"):
+        bench_core.plan("rounds", {"family": "simulated", "In": history})
+
+
+@pytest.mark.unforked
+def test_in_a_kernel_an_error_is_its_message_alone():
+    cells = code_of(ROOT / "notebooks" / "report.ipynb")[:2]
+    document = nbformat.v4.new_notebook(
+        cells=list(map(nbformat.v4.new_code_cell, [cells[0], "run = 'nowhere'", cells[1]]))
+    )
     nbclient.execute(document, allow_errors=True, kernel_name="python3")
-    for attempt in (document.cells[: len(bad)], document.cells[-len(bad) :]):
-        outputs = [output for cell in attempt for output in cell.outputs]
-        assert {"".join(output.get("traceback", "shown")).split(" (Then")[0] for output in outputs} == {NOWHERE}
+    assert [output.traceback for cell in document.cells for output in cell.outputs] == [[NOWHERE]]
 
 
 def test_a_parameter_that_is_changed_beside_run_is_named():
@@ -178,7 +182,7 @@ def test_stopping_twice_keeps_what_was_measured_and_a_saved_notebook_resumes(ser
     assert run.manifest.status == "interrupted"
     assert run.points[0].requests_ok == 5
     notebook("concurrency", ("1 + 1",), path="notebooks/concurrency.ipynb", requests=4)
-    assert command("run", "--resume", run.path)[0] in (0, 3)
+    assert command("run", "--resume", run.path)[0] == status_due(run.path)
     assert bench_core.load_runs(run.path).entries[0]["requests_ok"] == 8
 
 

@@ -1,12 +1,13 @@
 """A user's own scenario, analysis and report, each written in a notebook."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 from support import (
-    ROOT,
+    SCENARIOS,
     closed,
     codes,
     command,
@@ -25,7 +26,6 @@ from support import (
 )
 
 import bench_core
-from bench_core.errors import BadInput
 from bench_core.report.page import every_section
 
 SLOWEST = 'page.table(runs.requests.groupby("label").latency_s.max().to_frame(), name="slowest", title="Slowest reply")'
@@ -44,8 +44,11 @@ def own_scenario(source):
     return write(document, "mine.ipynb")
 
 
-def test_the_package_knows_nothing_of_the_scenario_that_is_written_in_a_notebook():
-    assert not any("interference" in path.read_text().lower() for path in ROOT.glob("bench_core/**/*.py"))
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_a_copy_of_a_scenario_under_another_name_plans_the_same_loads(name):
+    """So nothing in the package supplies a scenario, or knows one by its name."""
+    ours, copy = (drafted(study(reference(), {"notebook": each})).points for each in (name, notebook(name)))
+    assert [point.recipe for point in copy] == [point.recipe for point in ours] != []
 
 
 def test_interference_finds_a_freeze_of_known_length():
@@ -155,5 +158,5 @@ def test_a_section_sees_its_own_scenario_and_a_mistake_in_it_names_the_cell():
     mine = notebook("concurrency", ("page.text(runs.points.scenario)", "section:own"), ("missing", "section:bad"))
     runs = recorded(study(reference(), closed(notebook=mine), closed()), lambda point: steady(point, 1))
     assert every_section(runs, only_shipped=False, names=["own"]).sentences == ["mine"]
-    with pytest.raises(BadInput, match=r"mine.ipynb, cell \d+, line 1: NameError"):
-        every_section(runs, only_shipped=False, names=["bad"])
+    (problem,) = every_section(runs, only_shipped=False, names=["bad"]).problems
+    assert re.search(r"mine.ipynb, cell \d+, line 1: NameError", problem)

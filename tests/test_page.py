@@ -42,7 +42,7 @@ def test_a_table_is_pivoted_by_us_or_by_pandas(runs, shown):
     page = bench_core.Page(runs, "out")
     page.table(["label"], name="ours", across="concurrency", values="throughput_tok_s")
     page.table(OWN.pivot(index="kind", columns="x", values="change"), name="theirs")
-    assert lines("ours")[0] == ["Target", "1 stream (tok/s)", "2 streams (tok/s)"]
+    assert lines("ours")[0] == ["Target", "Concurrency 1 (tok/s)", "Concurrency 2 (tok/s)"]
     assert lines("ours")[3] == ["b", "8.0", "16.0"]
     assert lines("theirs")[2] == ["a", "-3", "1"]
     with pytest.raises(BadInput, match="two rows would share a cell"):
@@ -75,9 +75,7 @@ def test_each_capacity_run_has_its_own_limits():
         scenario = {"notebook": "capacity", "rate": 1, "duration": "4s", "slo": {"latency": limit}}
         recorded(study(reference(), scenario), lambda _: [row(n, 1, scheduled_s=n) for n in range(4)], out=name)
     table = table_of(bench_core.load_runs("strict", "loose"), "capacity", "capacity")
-    assert [line["Limits"] for line in table] == [
-        f"latency ≤ {limit} for 95% of requests" for limit in ("100 ms", "2 s")
-    ]
+    assert [line["SLO"] for line in table] == [f"latency ≤ {limit} for 95% of requests" for limit in ("100 ms", "2 s")]
 
 
 def test_an_edited_draft_is_kept_and_another_run_s_files_are_set_aside(runs, shown):

@@ -120,12 +120,15 @@ def test_every_section_copes_with_no_figures(shown, rows):
     page.show(*SECTIONS)
     assert page.points.empty
     assert page.responses.empty
-    assert ("none " if rows else "| not checked") in Path("out/draft.md").read_text()
+    assert ("28 invalid" if rows else "28 not measured") in Path("out/draft.md").read_text()
 
 
 SMALL = "output_tokens=8 warmup=1 requests=2 repeats=2"
 SCALED = {
-    "gpu-grid": ({"concurrency": f"concurrency=[1,2] {SMALL}"}, ["comparison", "ceiling", "use-cases"]),
+    "gpu-grid": (
+        {"concurrency": f"concurrency=[1,2] {SMALL}", "long-prompts": f"concurrency=1 {SMALL}"},
+        ["comparison", "ceiling", "use-cases"],
+    ),
     "single-gpu": (
         {
             "rounds": "input_tokens=64 output_tokens=8 rounds=2",
@@ -177,14 +180,14 @@ def test_a_pasted_table_names_its_one_model_and_says_what_a_caveat_means():
     data = study(reference() | {"facts": {"model": "Qwen3-8B"}}, closed(repeats=2))
     runs = recorded(data, lambda point: [item | {"token_source": "chunks"} for item in steady(point, 1)])
     caption = results.tables(runs)[0].caption
-    assert "Model: Qwen3-8B." in caption
+    assert "Measured: Qwen3-8B on" in caption
     assert "token counts are estimates (estimated_tokens)" in caption
 
 
-@pytest.mark.parametrize(("repeats", "interval"), [(1, "no interval"), (3, "2.00–2.00")])
+@pytest.mark.parametrize(("repeats", "interval"), [(1, "no interval"), (3, "2.00 to 2.00")])
 def test_the_gain_from_more_streams_has_its_interval(repeats, interval):
     runs = recorded(study(reference(), closed(concurrency=[1, 2], requests=8, repeats=repeats)), lambda p: steady(p, 1))
-    assert f"2 streams give 2.00× the throughput of 1 ({interval})" in said(runs, "streams")
+    assert f"concurrency 2 gives 2.00× the throughput of 1 ({interval})" in said(runs, "streams")
 
 
 def test_terminal_escapes_in_facts_and_replies_reach_no_export(shown):

@@ -177,10 +177,7 @@ def test_a_file_that_cannot_grow_ends_the_run_honestly():
 
 def test_twenty_kills_at_random_moments_lose_nothing(serve):
     """Each of two streams sends only after its last row was handed to the record, so at most two can be unfinished."""
-    rng, forks = random.Random(20), multiprocessing.get_context("forkserver")
-    forks.set_forkserver_preload(
-        ["pandas", "pytest", "bench_core.runner.measuring", "bench_core.runner.orchestration", "bench_core.report.page"]
-    )
+    rng, forks = random.Random(20), multiprocessing.get_context("fork")
     for attempt in range(20):
         server, run = serve(lambda call: (time.sleep(0.003), call.reply())), Path(f"run{attempt}")
         write(study(server.url, closed(concurrency=2, requests=6, repeats=5000)))

@@ -109,14 +109,16 @@ def test_endpoints_are_compared_as_they_are_only_if_their_sends_were_interleaved
     assert (found["verdict"], found["interleaved"]) == (verdict, verdict == "worse")
 
 
-def test_a_wide_interval_stays_above_zero_and_is_a_caveat_shown_as_a_range():
+def test_a_wide_interval_stays_above_zero_and_is_a_caveat():
     data = study(reference(), closed(repeats=3), thresholds={})
     runs = recorded(data, lambda point: steady(point, 1, [0.5, 1, 2]))
     point = only(runs)
     assert point["latency_p50_s_low"] == pytest.approx(2 ** (-4.303 / math.sqrt(3)), rel=1e-3)
     assert point["throughput_tok_s_low"] > 0
     assert codes(point)["wide_interval"] == "caveat"
-    assert table_of(runs, "results", "results")[0]["Latency p50 (s)"] == "1 (0–6)"
+    assert (
+        table_of(runs, "results", "results")[0]["Latency p50 (s)"] == "1.00"
+    )  # an interval of 0.18 to 5.6 says nothing
 
 
 def flag_study(times, **target):
@@ -135,7 +137,7 @@ def test_a_flag_study_names_the_best_setting_and_those_tied_with_it():
     rows = table_of(runs, "best", "best-setting")
     assert [(row["Target"], row["Place"]) for row in rows] == [("t2", "best"), ("t4", "tied"), ("t8", "tied")]
     assert rows[0]["Command line"] == "serve 'a b'"
-    assert "8 tokens/s. Tied with it: t4, t8. Expect about 7.72" in said(runs, "best").replace("7.99", "8")
+    assert "7.99 tokens/s. It was not clearly ahead of t4 and t8; expect about 7.72" in said(runs, "best")
     assert runs.comparisons.query("metric == 'latency_p50_s'").confounders.tolist() == [[]] * 3
 
 

@@ -25,7 +25,7 @@ def cluster():
         nodes.shutdown()
 
 
-@pytest.fixture(params=["processes", "ray"])
+@pytest.fixture(params=["processes", pytest.param("ray", marks=pytest.mark.unforked)])
 def spread(request):
     return {"workers": 2} | ({"cluster": request.getfixturevalue("cluster")} if request.param == "ray" else {})
 

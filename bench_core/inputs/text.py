@@ -15,8 +15,6 @@ from bench_core.errors import BadInput
 
 MIB = 1 << 20
 MAX_ROWS = 1_000_000
-# Windows-1252 decodes almost any bytes. This is how other alphabets, or UTF-8 beside it, come out.
-_GARBLED = re.compile(r"[^\0-\x7f]{3}|[ÂÃ][^\0-\x7fÀ-ÿ]|[a-z][€‚ƒ„†‡ˆ‰Š‹ŒŽ][a-z]")
 
 
 def sha256_of(path: Path) -> str:
@@ -56,15 +54,12 @@ def read_text(path: Path, limit: int) -> str:
     from bs4.dammit import UnicodeDammit
 
     data = read_bytes(path, limit)
-    accepted = [json.detect_encoding(data), "windows-1252"]
-    decoded = UnicodeDammit(data, accepted)
+    decoded = UnicodeDammit(data, [json.detect_encoding(data), "windows-1252"])
+    if data and not str(decoded.original_encoding).startswith("utf"):
+        note(
+            f"{path.name} is not UTF-8 and was read as {decoded.original_encoding}. If that is wrong, save it as UTF-8."
+        )
     text = (decoded.unicode_markup or "").lstrip("\ufeff").rstrip("\x1a")
-    if data and decoded.original_encoding != accepted[0]:
-        garbled = _GARBLED.search(text)
-        if garbled or decoded.original_encoding != accepted[1]:
-            line = text.count("\n", 0, garbled.start()) + 1 if garbled else 1
-            raise BadInput(f"{path.name}:{line}: not UTF-8, and its encoding is ambiguous. Save it as UTF-8.")
-        note(f"{path.name} is not UTF-8 and was read as Windows-1252. If that is wrong, save it as UTF-8.")
     if "\0" in text:
         raise BadInput(f"{path.name}: not a text file. Save it as UTF-8 text.")
     if not text.strip():

@@ -69,6 +69,8 @@ def served(points: Sequence[Summary]) -> str:
 
     models = stated((model_name(point) for point in points), "models")
     engines = stated((point.facts.get("engine") for point in points), "engines")
+    if engines and not all(stated([point.facts.get("engine")], "") for point in points if point.requests_ok):
+        engines += " and unstated engines"
     hardware = stated((point.hardware for point in points), "kinds of hardware")
     if hardware and not all(point.hardware for point in points if point.requests_ok):
         hardware += " and unstated hardware"

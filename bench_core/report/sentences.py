@@ -98,7 +98,8 @@ class Telling:
         sides = (
             "" if self._is_twofold and pair in self.rule.pairs else f"{self.side(pair.a)} against {self.side(pair.b)}"
         )
-        return ", ".join(filter(None, [sides, self.setting(pair.a)]))
+        keys = (key for key in self._keys if key != "scenario")
+        return ", ".join(filter(None, [sides, self.setting(pair.a, keys)]))
 
     def conditions(self) -> str:
         lengths = "" if self.factor in ("input_tokens", "output_tokens") else words.lengths(self.points)
@@ -162,7 +163,7 @@ class Telling:
 
     def _at(self, pairs: Sequence[Pair]) -> str:
         """Names these pairs in brackets: by the one setting that they alone have, or each in full."""
-        for key in self._keys:
+        for key in (key for key in self._keys if key != "scenario"):
             own = dict.fromkeys(self.setting(pair.a, [key]) for pair in pairs)
             if len(own) <= _MOST_NAMED and sum(self.setting(p.a, [key]) in own for p in self.rule.pairs) == len(pairs):
                 return f" ({'; '.join(own)})"
@@ -198,6 +199,10 @@ class Telling:
             ]
         if rule.kind == MAJORITY:
             said = [f"In those, {self._was(won)}."]
+            if len(rule.ahead) > 4:
+                said.append(
+                    f"They are {words.listed((words.level_of(self.factor, level) for level in rule.ahead), 99)}."
+                )
             if lost:
                 said.append(f"The exception{'s' * (len(lost) > 1)}{self._at(lost)}: {self.size(lost)}.")
         elif rule.kind == DEPENDS:
@@ -267,20 +272,20 @@ class Telling:
 
     def also_differs(self, varied: Sequence[str]) -> list[str]:
         """Each fact or setting besides the factor in which the sides differ, with its levels if there are but two."""
-        found: dict[str, dict[str, None]] = {}
-        for a, b in {
-            (pair.a.label, pair.b.label): pair[:2] for pair in self.rule.pairs if pair.a.label != pair.b.label
-        }.values():
+        found: dict[str, list[str]] = {}
+        sides = {(a.label, b.label): (a, b) for a, b, _ in self.rule.pairs if a.label != b.label}
+        for a, b in sides.values():
             own = [name for name in varied if self.factor != "target" or name in ("provider", "model")]
             for name in confounders.confounders(a, b, own)[0]:
                 if name == "model" and model_name(a) == model_name(b):
                     name = "model file"
                 levels = [side.facts.get(name) for side in (a, b)]
-                found.setdefault(name, {})[f" ({levels[0]} against {levels[1]})" if all(levels) else ""] = None
-        named = [
-            words.factor(name) + (next(iter(levels)) if len(levels) == 1 else "") for name, levels in found.items()
-        ]
-        return [f"The sides also differ in {words.listed(named, 99)}."] if named else []
+                found.setdefault(name, []).append(f" ({levels[0]} against {levels[1]})" if all(levels) else "")
+        named: dict[str, list[str]] = {}
+        for name, each in found.items():
+            who = "The sides" if len(each) == len(sides) else "Some of the sides"
+            named.setdefault(who, []).append(words.factor(name) + (each[0] if len(set(each)) == 1 else ""))
+        return [f"{who} also differ in {words.listed(names, 99)}." for who, names in named.items()]
 
     def left_out(self) -> list[str]:
         lacking = self.rule.left_out

@@ -254,7 +254,8 @@ def _span(row: Any, side: str) -> tuple[int, int] | None:
 def lengths(points: pd.DataFrame | Iterable[Any]) -> str:
     """As in "128 or 512 tokens in and 32 out". Each number is a length that was sent, and never a mean."""
     names = (f"{side}_{end}" for side in ("input", "output") for end in ("tokens", "spread"))
-    rows, said = _records(points, "counted_lengths", "users", *names), list[str]()
+    rows, said = _records(points, "counted_lengths", "users", "verdict", *names), list[str]()
+    rows = [row for row in rows if row.get("verdict") != "skipped"]
     for side, word in (("input", "in"), ("output", "out")):
         spans = sorted({span for row in rows if (span := _span(row, side))})
         if len(spans) > 4 or any(low < high for low, high in spans):

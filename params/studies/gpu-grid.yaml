@@ -7,9 +7,16 @@ scenarios:
     concurrency: [10, 50, 100]
     requests: 1000
     repeats: 3
+  - notebook: concurrency  # a use case is judged only at a context that was measured
+    name: long-prompts
+    input_tokens: 8100
+    output_tokens: 100
+    concurrency: 10
+    requests: 100
+    repeats: 3
 report:
   latency_limit: 2s
   use_cases:
-    - {name: chat, concurrency: 50, ttft: 200ms, latency: 2s, context: 8192}
-    - {name: retrieval, concurrency: 10, ttft: 500ms, latency: 5s, context: 32768}
-    - {name: batch, concurrency: 100, latency: 30s, context: 4096}
+    - {name: chat, concurrency: 50, ttft: 200ms, latency: 2s, context: 1100}
+    - {name: retrieval, concurrency: 10, ttft: 500ms, latency: 5s, context: 8192}
+    - {name: batch, concurrency: 100, latency: 30s, context: 1100}
