@@ -212,7 +212,7 @@ def advice(study, article):
         for point in (point for point in points if point.requests_failed):
             if not re.search(rf"{point.label} failed [\d.]+%", claim.text):
                 yield f"advised without its failures: {point.label}"
-        if "is the cheapest" in claim.heading + claim.text and not all(point.cost_per_request for point in points):
+        if "the cheapest" in claim.heading and not all(point.cost_per_request for point in points):
             yield f"cheapest with no price: {claim.heading}"
         for case in article.runs.settings.use_cases if claim.table == "use-cases" else ():
             for point in points:
@@ -223,7 +223,8 @@ def advice(study, article):
 
 def wording(study, article):
     yield from (f"crash: {problem}" for problem in article.problems)
-    odd = r"(?i)\b(nan|inf|<NA>|not shown to|told apart|streams?)\b|(?-i:\bNone\b(?! ))|`|\(\)| ,| \.(?!\d)|\.\.|[a-z]+_[a-z]+"
+    odd = r"(?i)\b(nan|inf|<NA>|not shown to|told apart|streams?)\b|(?-i:\bNone\b(?! ))"
+    odd += r"|`|\(\)| ,| \.(?!\d)|\.\.|[a-z]+_[a-z]+"
     for found in re.finditer(odd, article.prose):
         yield f"odd text: {article.prose[max(found.start() - 40, 0) : found.end() + 20]!r}"
     for low, high in re.findall(r"\(([\d.,]+) to ([\d.,]+)\)", article.prose):

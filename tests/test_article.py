@@ -14,9 +14,9 @@ import bench_core
 pytestmark = pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
 CLAIMS = {
     "gpu-grid": [
-        r"Llama-3.1-8B FP8 x1 is the cheapest deployment for chat, retrieval and batch",
+        r"Llama-3.1-8B FP8 x1 is among the cheapest deployments for chat, retrieval and batch",
         r"Llama-3.1-8B FP8 x1 had the lowest cost per token of 24",
-        r"FP8 had higher throughput than FP16 in 22 of 44|Whether FP8 had higher throughput .* depended on the concurrency",
+        r"FP8 had higher throughput than FP16 in \d+ of 44 .*\(all at .*concurrency 10\) the two were within 5%",
         r"4 GPUs had higher throughput than 8 GPUs in 28 of 28 matched pairs\. .* 1\.4\d to 1\.5\d times",
     ],
     "small-models": [
@@ -29,7 +29,7 @@ CLAIMS = {
     "single-gpu": [
         r"Qwen3-8B had higher throughput than Qwen3-32B and Qwen2.5-72B-Instruct in 8 of 8",
         r"Qwen3-32B slowed in a run of 3\d\.\d s\..* fell by 3\d",
-        r"Concurrency 4 had higher throughput .*, but higher latency\..* 2\.4\d to 2\.5\d times .* 1\.5\d to 1\.6\d times",
+        r"Concurrency 4 had higher throughput .*, but higher latency\..* 2\.4\d to 2\.5\d times .*\(1\.5\d to 1\.6",
     ],
     "providers": [
         r"Cerebras had higher throughput than own vLLM, DeepInfra and Groq in 6 of 6 .* no valid result: Nebius",
@@ -138,4 +138,4 @@ def test_of_two_runs_it_describes_the_latest_and_says_what_changed():
     write(manifest | {"started": "2020-01-01T00:00:00Z"}, old / "manifest.json")
     text = said(bench_core.load_runs(old, new), "article")
     assert "The newest run is a regression." in text
-    assert "a had a throughput of 2.66 tokens/s" in text
+    assert re.search(r"a \(.*\) had a throughput of 2\.66 tokens/s", text)

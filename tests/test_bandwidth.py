@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import closed, codes, invoke, only, recorded, reference, row, said, study, table_of, write
+from support import closed, codes, invoke, only, recorded, reference, row, study, table_of, write
 
 DENSE = {"bandwidth_gb_s": 1000, "weights_gb": 10}  # at most 100 tokens/s
 SPARSE = {"bandwidth_gb_s": 1000, "weights_gb": 100, "params_b": 100, "architecture": "MoE"}
@@ -25,9 +25,9 @@ def test_the_share_comes_from_the_active_weights_and_all_gpus(facts, share):
     assert "beyond_bandwidth" not in codes(point)
 
 
-def test_the_report_and_the_article_give_it():
+def test_the_report_gives_it():
     runs = at_speed(60, DENSE)
-    assert "60%" in said(runs, "article")
+    assert table_of(runs, "bandwidth", "bandwidth")[0]["Bandwidth used (%)"] == "60.0"
     assert table_of(runs, "bandwidth", "bandwidth")[0]["Most that the memory allows (tok/s)"] == "100"
 
 

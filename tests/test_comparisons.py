@@ -90,7 +90,7 @@ def test_a_crossover_a_slower_count_a_wall_and_a_failed_start_are_found():
     ] * 3
     assert [line["Deploy"] for line in table_of(runs, "use_cases", "use-cases")] == [
         "fp16 x2",
-        "none",
+        "not measured",
     ]
 
 

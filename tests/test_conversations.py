@@ -354,7 +354,7 @@ def test_the_search_agrees_with_a_queueing_simulation(converse):
 
 
 def test_a_search_on_the_reference_server_reports_the_users_that_fit():
-    keys = {"users": None, "max_users": 4, "slo": {"ttft": "1s"}, "duration": "2s", "output_tokens": 5, "turns": 2}
+    keys = {"users": None, "max_users": 4, "slo": {"ttft": "1s"}, "duration": "3s", "output_tokens": 5, "turns": 2}
     cases = [{"name": "team", "users": 2, "ttft": "60s"}]
     runs = measure(
         study(reference(slots=1, tpot="100ms") | {"api": "messages"}, scenario(**keys), report={"use_cases": cases})

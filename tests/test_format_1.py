@@ -24,7 +24,7 @@ SECTIONS = (
 REVISED = re.compile(
     r"Input \(tokens\)|Caption|Also differs|Verdict|Because|.* (±|low|high|rank|interval)|.*Ratio.*|.* ratio"
 )
-OF_VERDICTS = ("comparison", "decision", "findings", "sustained-against-short", "use-cases")
+OF_VERDICTS = ("ceiling", "comparison", "decision", "findings", "sustained-against-short", "use-cases")
 REPORTS = {"seven": ["seven"], "both": ["seven", "again"], "nine": ["nine"]}
 TITLES = {  # of a table that only this notebook shows
     "rounds": "Speed of each point",

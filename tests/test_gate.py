@@ -84,7 +84,7 @@ def test_history_marks_a_change_with_what_else_changed(shown):
     assert {(row["Concurrency"], row["From run"], row["Also new then"]) for row in rows} == {
         ("2", "5", "engine build: 1 → 2")
     }
-    assert "Latency rose by 20% from run 5 on" in said(runs, "history")
+    assert "TTFT p50 rose by 21% from run 5 on" in said(runs, "history")
     bench_core.Page(runs, "out").show("history")
     assert Path("out/figures/history-latency.png").exists()
     assert said(bench_core.load_runs(names[0]), "history") == ""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import (
+    ROOT,
     SCENARIOS,
     closed,
     codes,
@@ -27,6 +28,7 @@ from support import (
 
 import bench_core
 from bench_core.report.page import every_section
+from bench_core.study import notebook_file
 
 SLOWEST = 'page.table(runs.requests.groupby("label").latency_s.max().to_frame(), name="slowest", title="Slowest reply")'
 SCENARIO = """\
@@ -41,13 +43,17 @@ class Mine(bc.Scenario):
 def own_scenario(source):
     cells = [("family = None", "parameters"), (source, "scenario")]
     document = {"cells": [{"cell_type": "code", "source": text, "metadata": {"tags": [tag]}} for text, tag in cells]}
+    document["metadata"] = {}
     return write(document, "mine.ipynb")
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_copy_of_a_scenario_under_another_name_plans_the_same_loads(name):
     """So nothing in the package supplies a scenario, or knows one by its name."""
-    ours, copy = (drafted(study(reference(), {"notebook": each})).points for each in (name, notebook(name)))
+    values = notebook_file.read(ROOT / "notebooks" / f"{name}.ipynb").parameters
+    keys = {key: value for key, value in values.items() if value is not None and key not in ("family", "seed")}
+    ours = drafted(study(reference(), {"notebook": name} | keys)).points
+    copy = drafted(study(reference(), {"notebook": notebook(name)})).points
     assert [point.recipe for point in copy] == [point.recipe for point in ours] != []
 
 

@@ -47,7 +47,7 @@ def test_refused_fields_are_dropped_and_the_request_is_recorded(serve, names_it)
     server = serve(script, everything=True)
     runs = measure(study(server.url, closed(sampling={"temperature": 0, "seed": 1})))
     found = preflight(runs)
-    assert sorted(*found["dropped_by_sampling"].values()) == ["ignore_eos", "temperature"]
+    assert found["dropped_by_sampling"] == [[{"seed": 1, "temperature": 0}, ["temperature"]]]
     assert found["forced_length"] is False
     assert (
         found["request"].keys()

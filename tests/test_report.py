@@ -74,7 +74,7 @@ def test_an_author_picks_columns_labels_units_and_rounding(shown):
     page.table({"target": "Model", "latency_p50_s": ("Wait", "ms", 1), "ttft_p95_s": None}, name="post")
     text = Path("out/tables/post.md").read_text()
     assert text.startswith("| Model | Wait (ms) |\n| ----- | --------: |\n| ref   |   1,234.5 |")
-    assert all(words in text for words in ("Latency: from sending", "n = 4", "p95 is shown only from 200", "Simulated"))
+    assert all(words in text for words in ("Latency: time to the whole reply", "has 4 replies", "Simulated"))
     with pytest.raises(BadInput, match="did you mean 'latency_p50_s'"):
         page.table(["latency_p50"])
 
@@ -181,7 +181,7 @@ def test_a_pasted_table_names_its_one_model_and_says_what_a_caveat_means():
     runs = recorded(data, lambda point: [item | {"token_source": "chunks"} for item in steady(point, 1)])
     caption = results.tables(runs)[0].caption
     assert "Measured: Qwen3-8B on" in caption
-    assert "token counts are estimates (estimated_tokens)" in caption
+    assert "Caveats: token counts are estimates." in caption
 
 
 @pytest.mark.parametrize(("repeats", "interval"), [(1, "no interval"), (3, "2.00 to 2.00")])

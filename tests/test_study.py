@@ -229,7 +229,7 @@ def test_paths_count_from_the_file_that_names_them():
 @pytest.mark.parametrize(
     ("name", "points"),
     [
-        ("gpu-grid", 96),
+        ("gpu-grid", 128),
         ("single-gpu", 13),
         ("providers", 55),
         ("leaderboard", 100),

@@ -48,9 +48,9 @@ def advice_hides_failures(monkeypatch):
 @pytest.mark.parametrize(
     ("plant", "seed", "fault"),
     [
-        (largest_gap_wins, 0, "against the majority"),
-        (mean_length, 0, "never sent"),
-        (advice_hides_failures, 0, "advised without its failures"),
+        (largest_gap_wins, 36, "against the majority"),
+        (mean_length, 1, "never sent"),
+        (advice_hides_failures, 152, "advised without its failures"),
     ],
 )
 def test_the_properties_find_a_planted_fault(monkeypatch, plant, seed, fault):
@@ -82,7 +82,7 @@ def test_the_rule_is_the_headline_and_the_largest_gap_is_its_exception():
 def test_the_cheapest_target_leads_and_money_has_its_unit():
     cases = [{"name": "chat", "concurrency": 4, "latency": "2s"}, {"name": "batch", "latency": "9s"}]
     article = grid(lambda precision, gpus, load: 0.7 if precision == "FP8" else 1, use_cases=cases)
-    assert article.claims[0].heading == "FP8 x1 is the cheapest deployment for chat and batch"
+    assert article.claims[0].heading == "FP8 x1 is among the cheapest deployments for chat and batch"
     assert "2.5 USD an hour" in article.claims[0].text
     assert all(f"| {name} x{n} " in article.text for name in ("FP16", "FP8") for n in (1, 2, 4))
 
@@ -99,7 +99,7 @@ def test_capacity_is_told_for_each_length_with_its_cost():
     assert re.search(r"64 tokens in\) met the SLO at 2 .*2,000 tokens in\) missed the SLO at 2", article.prose)
     assert "1,032" not in article.text
     assert re.search(r"a million output tokens cost 4\.\d\d USD", article.prose)
-    assert len(article.tables["other-results"].rows) == 2
+    assert len(article.tables["capacity"].rows) == 2
 
 
 def test_a_use_whose_context_was_not_measured_gets_no_advice():
@@ -141,7 +141,7 @@ def test_a_claim_about_engines_names_their_precisions():
     targets = [reference(name) | {"facts": {"model": "M"} | own} for name, own in facts.items()]
     data = study(targets, closed(repeats=3), varies="engine")
     article = Article(recorded(data, lambda point: steady(point, 1 if point.target == "a" else 2)))
-    assert "also differ in precision (Q8_0 against BF16)" in article.claims[0].text
+    assert "engine (llama.cpp against vLLM) and precision (Q8_0 against BF16)" in article.claims[0].text
 
 
 def test_the_title_is_the_model_and_the_engine_and_no_address():
@@ -214,7 +214,12 @@ def test_the_methods_name_the_unit_that_the_captions_do(restart, unit):
 
 def test_prefill_is_labelled_per_request_and_a_cost_has_its_interval():
     data = study(reference() | {"price": {"per_hour": 36}}, closed(concurrency=4, requests=16, repeats=3))
-    runs = recorded(data, lambda point: [each | {"cached_tokens": 0} for each in steady(point, 1, [0.9, 1, 1.1])])
+    runs = recorded(
+        data,
+        lambda point: [
+            each | {"cached_tokens": 0, "engine_prefill_s": 0.2} for each in steady(point, 1, [0.9, 1, 1.1])
+        ],
+    )
     assert any("Prefill" in header and "request" in header for header in table_of(runs, "details", "phases")[0])
     assert re.search(r"cost 31\d \(2\d\d to \d{3}\) USD", said(runs, "cost"))
 

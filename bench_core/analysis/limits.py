@@ -22,7 +22,7 @@ def within(point: Summary, time: str, limit_s: float | None, percentile: int) ->
     value = point.with_failures[key] if point.with_failures else getattr(point, key)
     if value is None or value > limit_s:
         return False
-    high = point.upper_ends.get(key) or getattr(point, f"{key}_high", None)
+    high = max(point.upper_ends.get(key) or 0, getattr(point, f"{key}_high", None) or 0)
     return True if high and max(high, high * value / getattr(point, key)) <= limit_s else None
 
 

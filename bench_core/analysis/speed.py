@@ -42,7 +42,8 @@ def times(item: Evidence) -> Figures:
             for rank in (50, 95, 99)
         }
         figures["with_failures"] = {name: value if (value or 0) < 1e6 else None for name, value in ranked.items()}
-    ranks = (50, 95, 99) if item.recipe.grader else (95, 99)  # items differ, and are each asked once
+    is_one_pass = item.recipe.grader or item.point.traits.IS_SCHEDULED  # so a median has no repeats to rest on
+    ranks = (50, 95, 99) if is_one_pass else (95, 99)
     figures["upper_ends"] = {
         f"{name}_p{rank}_s": statistics.percentile_upper_end(ok[f"{name}_s"].to_numpy(), len(item.measured), rank)
         for name in ("ttft", "latency")
@@ -153,7 +154,7 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
             tokens.append(float(amount))
             seconds.append(float(duration))
             numbers.append(number)
-    has_tokens = len(item.ok) > 0
+    has_tokens = item.ok.output_tokens.notna().any()
     rate = ratio(sum(tokens), sum(seconds)) if has_tokens else None
     result: Figures = {
         "throughput_tok_s": rate,

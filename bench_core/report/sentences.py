@@ -167,6 +167,10 @@ class Telling:
             own = dict.fromkeys(self.setting(pair.a, [key]) for pair in pairs)
             if len(own) <= _MOST_NAMED and sum(self.setting(p.a, [key]) in own for p in self.rule.pairs) == len(pairs):
                 return f" ({'; '.join(own)})"
+        if len(pairs) > _MOST_NAMED and pairs[0].outcome != LOST:  # an exception is always named
+            shared = [key for key in self._keys if len({self.setting(pair.a, [key]) for pair in pairs}) == 1]
+            common = self.setting(pairs[0].a, (key for key in shared if key != "scenario"))
+            return f" (all at {common})" if common else ""
         named = [self.where(pair) for pair in pairs[:_MOST_NAMED]]
         more = f"; and {len(pairs) - len(named)} more" if len(pairs) > len(named) else ""
         return f" ({'; '.join(named)}{more})" if all(named) else ""

@@ -146,13 +146,17 @@ def times(ratio: float, low: float, high: float, more: str = "as much", less: st
     return f"{ratio:,.{places}f} times {more} ({low:,.{places}f} to {high:,.{places}f})"
 
 
+def _in_tokens(text: str) -> str:
+    return re.sub(r"(\d) (in|out|shared)\b", r"\1 tokens \2", text)
+
+
 def condition(row: Any, points: pd.DataFrame, without: Sequence[str] = ()) -> str:
     """A point's setting for a sentence, as in "concurrency 4 and 128 tokens in". It names a scenario if it must."""
     loads = ("concurrency", "users", "rate_rps")
     keys = [key for key in dict.fromkeys([*loads, *varying(points)]) if key not in ("scenario", *without)]
     text = setting(row, keys)
     same = points[[setting(other, keys) == text for other in points.to_dict("records")]]
-    parts = [re.sub(r"(\d) (in|out|shared)$", r"\1 tokens \2", setting(row, [key])) for key in keys]
+    parts = [_in_tokens(setting(row, [key])) for key in keys]
     scenario = f" (scenario “{row['scenario']}”)" if same.scenario.nunique() > 1 else ""
     return (listed(filter(None, parts), len(parts)) or "this setting") + scenario
 
@@ -230,7 +234,7 @@ def keys(points: pd.DataFrame, *always: str, without: Sequence[str] = ()) -> dic
 
 def name(row: Any, points: pd.DataFrame, without: Sequence[str] = ()) -> str:
     """A row's target, with the settings that tell it from the other points."""
-    where = setting(row, varying(points, without))
+    where = _in_tokens(setting(row, varying(points, without)))
     return f"{row['label']} ({where})" if where else str(row["label"])
 
 

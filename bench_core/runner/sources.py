@@ -23,7 +23,7 @@ def notebook_texts(paths: Iterable[Path]) -> dict[str, str]:
         document = json.loads(read_text(path, 50 * MIB))
         for cell in (cell for cell in document["cells"] if cell["cell_type"] == "code"):
             cell |= {"outputs": [], "execution_count": None}
-        document["metadata"].pop("papermill", None)
+        document.get("metadata", {}).pop("papermill", None)
         name = f"{SOURCES}/{path.name}{INERT}"
         name = f"{SOURCES}/{number}/{path.name}{INERT}" if name in texts else name
         texts[name] = json.dumps(document, indent=1) + "\n"

@@ -156,7 +156,8 @@ class Response(Reply):
         return "ok", None
 
     def count(self, row: Request, tokenizer: Callable[[str], int] | None) -> None:
-        """An operation adds to the row what the reply held."""
+        """An operation adds to the row what the reply held. Unless it knows better, that ends with its last byte."""
+        self.finished_at = self.ended_at
 
     def read_whole(self) -> None:
         """Has the API read a reply that was not a stream."""
