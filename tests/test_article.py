@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning
 CLAIMS = {
     "gpu-grid": [
         r"Llama-3.1-8B FP8 x1 is among the cheapest deployments for chat, retrieval and batch",
-        r"Llama-3.1-8B FP8 x1 had the lowest cost per token of 24",
+        r"Llama-3.1-8B FP8 x1 had the lowest cost per token at concurrency 100.* The dearest of the 24",
         r"FP8 had higher throughput than FP16 in \d+ of 44 .*\(all at .*concurrency 10\) the two were within 5%",
         r"4 GPUs had higher throughput than 8 GPUs in 28 of 28 matched pairs\. .* 1\.4\d to 1\.5\d times",
     ],

@@ -74,9 +74,9 @@ def served(points: Sequence[Summary]) -> str:
     hardware = stated((point.hardware for point in points), "kinds of hardware")
     if hardware and not all(point.hardware for point in points if point.requests_ok):
         hardware += " and unstated hardware"
-    if points and all("simulated" in point.codes for point in points) and not (engines or hardware):
-        hardware = "a simulated server"
     where = [f"with {engines}"] * bool(engines) + [f"on {hardware or 'unstated hardware'}"]
+    if points and all("simulated" in point.codes for point in points):
+        where = [*where, "(simulated)"] if engines or hardware else ["on a simulated server"]
     return " ".join([models or words.listed(point.target for point in points), *where]) if points else ""
 
 

@@ -131,7 +131,7 @@ def _chart(page: "Page", runs: Runs, told: Telling, name: str) -> None:
     )
     better = "above" if told.points[0].is_higher_better(rule.metric) else "below"
     sign, even = ("−", 0) if key == "difference" else ("÷", 1)
-    note = f"Each mark is one matched pair. {told.ahead} is better where it is {better} {even}."
+    note = f"Each mark is one matched pair. A mark {better} {even} favours {told.ahead}."
     label = {key: (f"{noun}: {told.ahead} {sign} {told.behind}"[:70], "points" if key == "difference" else None)}
     title = f"{noun}: {told.ahead} against {told.behind}"
     for ax, panel in page.figure(rows, name, title, note[:1].upper() + note[1:], by=[], columns=label):

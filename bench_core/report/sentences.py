@@ -260,7 +260,9 @@ class Telling:
             f"{phrase} in {count} of {len(pairs)} pairs ({self.size(some).partition(' (')[0]})"
             for count, phrase, some in each
         ]
-        return _opening(f"{self.ahead} had {' and '.join(parts)}.", self.factor)
+        rest = len(pairs) - len(won) - len(lost)
+        others = f"; the other {'one' if rest == 1 else rest} showed no clear difference" if rest else ""
+        return _opening(f"{self.ahead} had {' and '.join(parts)}{others}.", self.factor)
 
     def example(self) -> str:
         """The middle one of the pairs that make the rule, and not the largest."""
@@ -301,7 +303,8 @@ class Telling:
             + (f" at {words.loads(points)}" if points[0].label in measured and words.loads(points) else "")
             for points in comparisons.grouped(lacking, lambda point: point.label)
         ]
-        return [f"Left out, with no valid result: {words.listed(names)}."]
+        where = ", named under “What failed”" if len(names) > 4 else ""
+        return [f"Left out, with no valid result: {words.listed(names)}{where}."]
 
 
 def size_of(rule: Rule) -> float:
