@@ -152,7 +152,7 @@ def plan(study: str, overrides: tuple[str], only: tuple[str], check: bool) -> in
     """Validate a study and show what it would do. Sends nothing, unless you give --check."""
     from bench_core.engines.launch import missing
     from bench_core.runner import preview
-    from bench_core.runner.plan import draft, lacks
+    from bench_core.runner.plan import draft, lacks, untuned
     from bench_core.runner.terminal import say
     from bench_core.study.loader import load_study
 
@@ -160,7 +160,7 @@ def plan(study: str, overrides: tuple[str], only: tuple[str], check: bool) -> in
     programs = (
         f"{problem}." for _, target in drafted.used() if target.engine != "local" and (problem := missing(target))
     )
-    drafted.notes += dict.fromkeys([*lacks(drafted), *programs])
+    drafted.notes += dict.fromkeys([*lacks(drafted), *programs, *untuned(drafted)])
     say(preview.describe(drafted))
     if not check:
         return 0
@@ -273,7 +273,7 @@ def audit(table: Path, output_tokens: int | None, columns: tuple[str], as_json: 
 @click.option("--out", type=FOLDER, required=True, metavar="DIR", help="A new or empty folder for the run.")
 @click.option("--name", help="What to call the target.  [default: the file's model, or its name]")
 def import_(file: Path, out: Path, name: str | None) -> int:
-    """Make a run from AIPerf's profile_export.jsonl or vLLM's detailed JSON."""
+    """Make a run from the per-request results of AIPerf, vLLM, SGLang or llmperf."""
     from bench_core.runner import lifecycle, publishing
     from bench_core.study import trusted, workspace
     from bench_core.tools.importers import import_run

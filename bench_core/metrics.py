@@ -10,6 +10,8 @@ from bench_core.study.targets import Target
 
 # With fewer responses, a tail percentile is little more than the slowest one.
 RESPONSES_NEEDED = {50: 1, 95: 200, 99: 500}
+_LONGEST_REFRESH_S = 60
+_STRETCHES = 8  # of a trial, in which its backlog is compared
 
 
 def _numbers(values: ArrayLike | None) -> np.ndarray:
@@ -117,24 +119,36 @@ def attainment(met: float, sent: int, planned: int) -> float:
     return met / max(sent, planned, 1)
 
 
-def cost(target: Target, input_tokens: float, output_tokens: float, seconds: float, cached: float = 0) -> float | None:
-    """What this much use of a target costs, in the currency of its price."""
-    if target.price is None:
+def cost(
+    target: Target, input_tokens: float, output_tokens: float, seconds: float, cached: float = 0, written: float = 0
+) -> float | None:
+    """What this much use of a target costs, in its currency. Cached tokens with no price cost as others do."""
+    if (price := target.price) is None:
         return None
     if target.per_hour is not None:
         return target.per_hour * seconds / 3600
-    new, reused = target.price.input_per_mtok or 0, target.price.cached_input_per_mtok
-    prompt = (input_tokens - cached) * new + cached * (new if reused is None else reused)
-    return (prompt + output_tokens * (target.price.output_per_mtok or 0)) / 1e6
+    new = price.input_per_mtok or 0
+    read, write = (new if each is None else each for each in (price.cached_input_per_mtok, price.cache_write_per_mtok))
+    prompt = (input_tokens - cached - written) * new + cached * read + written * write
+    return (prompt + output_tokens * (price.output_per_mtok or 0)) / 1e6
 
 
-def energy_j(times: ArrayLike, power_w: ArrayLike, counter_j: ArrayLike, begin: float, end: float) -> float | None:
-    """One device's energy over a window: from its counter if that is whole and fresh enough, else from its power."""
+def energy_j(
+    times: ArrayLike, power_w: ArrayLike, counter_j: ArrayLike, begin: float, end: float, may_be_stale: bool = False
+) -> float | None:
+    """One device's energy over a window: from its counter if that is whole and fresh enough, else from its power.
+
+    An exporter's readings `may_be_stale`: it repeats each until its next refresh.
+    """
     at, power, counter = _numbers(times), _numbers(power_w), _numbers(counter_j)
     counted, known = ~np.isnan(counter), ~np.isnan(power)
     joules = _from_counter(at[counted], counter[counted], begin, end)
     if joules is not None or (grid := _grid(at[known], begin, end)) is None:
         return joules
+    is_fresh = np.diff(power[known], prepend=power[known][0]) != 0
+    if may_be_stale and is_fresh.mean() < 0.5 and (is_fresh.any() or end - begin < _LONGEST_REFRESH_S):
+        fresh = power[known][is_fresh & (at[known] >= begin) & (at[known] <= end)]
+        return float(fresh.mean() * (end - begin)) if len(fresh) >= 3 else None
     return float(np.trapezoid(np.interp(grid, at[known], power[known]), grid) * (end - begin) / (grid[-1] - grid[0]))
 
 
@@ -168,3 +182,20 @@ def _from_counter(at: np.ndarray, counter: np.ndarray, begin: float, end: float)
 def decode_ceiling(bandwidth_gb_s: float, gpus: float, active_weights_gb: float) -> float:
     """The most tokens/s that one stream can get, if each token reads the active weights once."""
     return bandwidth_gb_s * gpus / active_weights_gb
+
+
+def backlog_grows(due: ArrayLike, ends: ArrayLike) -> bool:
+    """Whether replies fell ever further behind the rate of their requests. `ends` are when the same ones finished.
+
+    A server past its capacity never finishes a stretch of requests as fast as they come, however they are spaced.
+    """
+    due, ends = _numbers(due), _numbers(ends)
+    if len(due) < 2 * _STRETCHES:
+        return False
+    waits = (ends - due)[np.argsort(due)]
+    if np.median(waits[len(waits) // 2 :]) <= 1.05 * np.percentile(waits, 5):
+        return False
+    behind = np.sort(ends) - np.linspace(0, np.ptp(due), len(due))
+    means = np.array([stretch.mean() for stretch in np.array_split(behind, _STRETCHES)])
+    is_rising = (means[2:] > np.maximum.accumulate(means)[:-2]).all()
+    return bool(is_rising and waits[-len(waits) // 4 :].mean() > 1.1 * waits[: len(waits) // 16 + 1].mean())

@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import forking
@@ -12,6 +13,11 @@ settings.load_profile("seeded")
 forking.preload()
 _REAL = {"subprocess.Popen": subprocess.Popen, "bench_core.runner.notebooks.in_kernel": notebooks.in_kernel}
 subprocess.Popen, notebooks.in_kernel = forking.Forked, forking.run_notebook
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_state(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(autouse=True)

@@ -25,7 +25,7 @@ def saved(rows, name="f.csv", separator=",", encoding="utf-8", line_end="\n", ab
 
 
 def items(path):
-    return [[item.text, item.expected] for item in files.read_items(path, None, files.ANSWER_COLUMNS)]
+    return [[item.text, item.expected] for item in files.read_items(path, None, files.ANSWER_COLUMNS)[0]]
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,11 @@ def test_message_lists_sharegpt_and_plain_text():
     ]
     Path("b.json").write_text(json.dumps([{"conversations": turns}, {"conversations": []}]))
     Path("c.txt").write_text("One, two\n\n Three\u2028four\n")
-    assert [item.messages for name in ("a.jsonl", "b.json") for item in files.read_items(Path(name))] == [asked, asked]
-    assert [item.text for item in files.read_items(Path("c.txt"))] == ["One, two", " Three\u2028four"]
+    assert [item.messages for name in ("a.jsonl", "b.json") for item in files.read_items(Path(name))[0]] == [
+        asked,
+        asked,
+    ]
+    assert [item.text for item in files.read_items(Path("c.txt"))[0]] == ["One, two", " Three\u2028four"]
 
 
 @pytest.mark.parametrize(
@@ -203,11 +206,11 @@ def test_a_quote_that_swallows_rows_of_a_tsv_is_refused_and_a_cell_of_code_is_no
     Path("b.tsv").write_text('id\tprompt\n1\t"def f():\n\treturn 1"\n')
     with pytest.raises(BadInput, match="a.tsv:2: a quote opens here and closes on line 4"):
         files.read_items(Path("a.tsv"))
-    assert [item.text for item in files.read_items(Path("b.tsv"))] == ["def f():\n\treturn 1"]
+    assert [item.text for item in files.read_items(Path("b.tsv"))[0]] == ["def f():\n\treturn 1"]
 
 
 def test_a_message_of_text_parts_is_text():
     Path("a.jsonl").write_text(
         json.dumps({"messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]})
     )
-    assert files.read_items(Path("a.jsonl")) == [files.ask("Hi")]
+    assert [item.text for item in files.read_items(Path("a.jsonl"))[0]] == ["Hi"]

@@ -18,7 +18,7 @@ INPUTS = DATA / "inputs"
 
 
 def texts(path):
-    return [item.text for item in files.read_items(Path(path))]
+    return [item.text for item in files.read_items(Path(path))[0]]
 
 
 def test_a_trace_of_small_blocks_keeps_its_seconds_and_shares_what_it_says(serve):
@@ -118,4 +118,4 @@ def test_a_line_past_the_limit_of_prompts_is_refused():
 
 def test_the_fence_around_a_copied_table_is_no_prompt():
     Path("p.csv").write_text("```csv\nprompt,expected\nWhy?,yes\n```\n")
-    assert [item.text for item in files.read_items(Path("p.csv"))] == ["Why?"]
+    assert [item.text for item in files.read_items(Path("p.csv"))[0]] == ["Why?"]

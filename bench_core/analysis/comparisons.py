@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -20,6 +21,7 @@ from bench_core.errors import BadInput, suggest
 METRICS = tuple(COMPARED.values())
 _COMPARABLE = [name for name, what in QUANTITIES.items() if what.better and what.unit != "share"]
 NEVER_POOLED = ("method version", "timing level")
+_GROWS_WITH_LENGTH = re.compile("latency|task_|cost_per_(request|answer|conversation)|gpu_s").match
 _ADVICE = {
     "repeat": "measure both in one family and scenario, with `repeats`",
     "start": "set `restart: each_repeat`",
@@ -44,6 +46,7 @@ class Comparison(Struct, kw_only=True):
     p_value: float | None = None
     repeats_needed: int | None = None
     reason: str | None = None
+    is_unfair: bool = False  # the two did not do the same work, so no number of repeats would give an outcome
     unit: str | None = None  # repeat, start or run
     variation_added: float | None = None  # the sd allowed for starts or runs that were not sampled, on each side
     advice: str | None = None
@@ -180,6 +183,8 @@ class Judge(Struct):
         first, second = self.units.sides(a, b, metric)
         if apart := [name for name in NEVER_POOLED if a.setup[name] != b.setup[name]]:
             result.reason = f"different {apart[0]}"
+        elif unfair := self._unfair(a, b, metric):
+            result.reason, result.is_unfair = unfair, True
         elif "invalid" in (a.verdict, b.verdict):
             result.reason = "a side is invalid"
         elif min(len(side.values(metric)) for side in (a, b)) > 1 and not (first and second):
@@ -198,6 +203,20 @@ class Judge(Struct):
             result.unit = _unit(a, b)
         return result
 
+    def _unfair(self, a: Summary, b: Summary, metric: str) -> str | None:
+        if _GROWS_WITH_LENGTH(metric) and abs(math.log(a.reply_share / b.reply_share)) > math.log1p(self.margin):
+            return "the replies differ in length"
+        precisions = {point.facts.get("precision") for point in (a, b)}
+        if len(precisions - {None}) > 1 and "engine_untuned" in a.codes | b.codes:
+            return "an engine that is not built for the hardware may rank precisions wrongly"
+        return None
+
+    def _fair(self, points: Iterable[Summary], metric: str) -> list[Summary]:
+        """The best first, without those that a length or an engine has favoured."""
+        ordered = _best_first(points, metric)
+        whole = max(ordered, key=lambda point: point.reply_share, default=None)
+        return [point for point in ordered if whole and not self._unfair(point, whole, metric)]
+
     def _accuracy(self, a: Summary, b: Summary) -> Comparison | None:
         """None if they did not answer the same items."""
         pairs = [x + y for x, y in zip(a.marks or "", b.marks or "", strict=False) if "-" not in x + y]
@@ -213,7 +232,7 @@ class Judge(Struct):
 
     def rank(self, points: Iterable[Summary], metric: str) -> dict[str, int]:
         """Ranks by id. Neighbours share one unless they differ after Holm's correction, and by more than a tie."""
-        ordered = _best_first(points, metric)
+        ordered = self._fair(points, metric)
         gaps = [self._speed(a, b, metric) for a, b in pairwise(ordered)]
         p_values = [gap.p_value or 0.0 if gap and gap.verdict in ("better", "worse") else 1.0 for gap in gaps]
         ranks = [1]
@@ -226,7 +245,7 @@ class Judge(Struct):
 
         It was picked after the fact, so the risk is shared among all pairs that might have been best and worst.
         """
-        ordered = _best_first(points, metric)
+        ordered = self._fair(points, metric)
         pairs = len(ordered) * (len(ordered) - 1) / 2
         gaps = [(point, self._speed(point, ordered[0], metric)) for point in ordered[1:]]
         beaten = {p.id for p, gap in gaps if gap and gap.verdict == "worse" and (gap.p_value or 0) * pairs < ALPHA}

@@ -1,5 +1,7 @@
 """The figures of a load of users. Turns of one conversation, or of one stretch of time, are not independent."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +10,7 @@ from bench_core.analysis import statistics
 from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.speed import Figures, mean, ratio
 
+_LARGEST_BLOCK = 128
 _STRETCHES = 8  # of each repeat
 
 
@@ -36,14 +39,25 @@ def figures(item: Evidence, known: Figures) -> Figures:
             "turns_unsent": int((failed.turns - failed.turn).sum()),
             "replies_substituted": int(rows.substituted.fillna(False).sum()),
         }
-        | cache(ok)
+        | cache(ok, item.preflight.get("cache_block"))
         | _limits(item)
     )
 
 
-def cache(ok: pd.DataFrame) -> Figures:
+def _block_seen(cached: pd.Series) -> int:
+    """Counts that differ, and are all multiples of one power of two, show a cache of whole blocks."""
+    counts = cached[cached > 0].astype(int).unique()
+    block = math.gcd(_LARGEST_BLOCK, *counts)
+    return block if len(counts) > 1 and block >= 16 else 1
+
+
+def cache(ok: pd.DataFrame, block: int | None = None) -> Figures:
+    """`block` is the number of tokens that the server caches at a time, if it says."""
     rows = ok[["conversation", "turn", "input_tokens", "cached_tokens", "ideal_cached_tokens"]].astype(float)
     rows = rows.dropna(subset=["input_tokens", "ideal_cached_tokens"])
+    if (block := block or _block_seen(rows.cached_tokens)) > 1:  # the last token is never in the cache
+        reachable = (rows.ideal_cached_tokens - 1).clip(lower=0) // block * block
+        rows["ideal_cached_tokens"] = np.fmax(reachable, rows.cached_tokens.clip(upper=rows.ideal_cached_tokens))
     found = {"ideal_cache_hit_rate": ratio(rows.ideal_cached_tokens.sum(), rows.input_tokens.sum())}
     if rows.cached_tokens.isna().all():
         return found

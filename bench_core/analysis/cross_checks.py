@@ -32,6 +32,14 @@ def counters(item: Evidence) -> Figures:
         server["cached_tokens"] = max(prompt - server["computed_tokens"] - allowed["computed_tokens"], 0)
         server["prompt_tokens"] = max(prompt, server["computed_tokens"] - allowed["computed_tokens"])
     compared = ours[ours > 0].index.intersection(server.index)
+    # With prefill and decode on two servers, or a router's page beside a replica's, each request is counted twice.
+    times = (server / ours)[compared.intersection(["requests", "prompt_tokens"])]
+    if (
+        len(times)
+        and 2 <= round(times.iloc[0]) <= item.metrics_pages
+        and (times - round(times.iloc[0])).abs().max() < 0.02
+    ):
+        return {"counted_times": round(times.iloc[0])}
     figures: Figures = {
         "counters": {
             name: {
@@ -82,7 +90,7 @@ def outcomes(item: Evidence, point: Summary) -> dict[str, str]:
     has_prompt_size = (ok.input_tokens.notna() & (ok.input_tokens_asked.notna() | ok.input_words.notna())).any()
     has_cache_counts = point.cached_tokens_p50 is not None or (is_counted and point.counted_cache_share is not None)
     claims = {
-        "token count": (has_events and point.token_sources == ["usage"], {"usage_mismatch"}),
+        "token count": (has_events and point.token_sources == ["usage"], {"usage_mismatch", "usage_conflict"}),
         "arrival times": (has_events, {"buffered", "single_chunk"}),
         "whole prompt": (has_prompt_size, {"input_length"}),
         "server's counts": (is_counted, {"counters_disagree"}),

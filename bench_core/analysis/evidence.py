@@ -31,6 +31,8 @@ _CATEGORIES = (
     "finish_reason",
     "token_source",
     "served_by",
+    "usage_conflict",
+    "unread_field",
     "source",
     "device",
 )
@@ -73,6 +75,11 @@ class Evidence:
     stalled: int = 0  # replies with a stall
     edge_chunks: dict[int, np.ndarray] | None = None  # chunk times of the requests that cross a steady window's edge
 
+    def __post_init__(self) -> None:
+        is_ollama = self.target.engine == "ollama" or self.preflight.get("engine") == "Ollama"
+        if is_ollama and self.rows.cached_tokens.max() == 0:  # it says so whatever it had cached
+            self.rows = self.rows.assign(cached_tokens=np.nan)
+
     @cached_property
     def measured(self) -> pd.DataFrame:
         return _where(self.rows, (self.rows.phase == "measured") & ~self.rows.status.isin(UNJUDGED))
@@ -99,6 +106,10 @@ class Evidence:
     def is_refilled(self) -> bool:
         """Whether each reply was followed at once by another request."""
         return self.point.traits.BASIS == "steady" and not self.point.traits.IS_SCHEDULED
+
+    @property
+    def metrics_pages(self) -> int:
+        return len(self.target.metrics_urls) + (self.target.engine in ("llama-server", "command"))
 
     @property
     def is_imported(self) -> bool:
@@ -155,6 +166,14 @@ class Evidence:
         if self.point.traits.BASIS != "steady" or not enough.all():
             return {}
         return {block: (row["min"], row["max"]) for block, row in sends.iterrows()}
+
+    def key_for_more(self, *preferred: str) -> str:
+        """The key of its scenario that makes it measure more requests."""
+        values = self.study.scenario(self.point.scenario).values()
+        return next(
+            (f"`{key}`" for key in (*preferred, "requests", "items", "rounds", "duration") if key in values),
+            "their number",
+        )
 
 
 def _where(rows: pd.DataFrame, keep: pd.Series) -> pd.DataFrame:
@@ -259,7 +278,7 @@ class Part:
         logged = {block.point.id: block.point for block in self.blocks.values()}.values()
         for point in self._planned:
             steps = (step for step in logged if step.step_of == point.id) if point.recipe.search else ()
-            yield from sorted(steps, key=lambda step: step.rate_rps or step.users or 0) or [point]
+            yield from sorted(steps, key=lambda step: (step.rate_rps or step.users or 0, step.confirms)) or [point]
 
     def _read_chunks(self, points: list[Evidence]) -> None:
         """One pass over the chunks, in batches, for what each point needs of them."""

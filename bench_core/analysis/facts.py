@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from bench_core.analysis.evidence import Evidence
-from bench_core.study import keys
+from bench_core.apis.model_names import is_same_model
+from bench_core.study import keys, places
 from bench_core.study.targets import LLAMA_ENGINES
 
 USUAL_FACTS = (
@@ -54,8 +55,18 @@ def stated_and_seen(item: Evidence) -> dict[str, Any]:
         if is_llama and not any(word in " ".join(target.args) for word in ("draft", "spec", "-md"))
         else None,
     }
+    seen["model"] = other_model(item) or places.without_folders(seen["model"])
     facts = {name: value for name, value in seen.items() if value is not None}
     return facts | {name: None if str(value).lower() == "unknown" else value for name, value in target.facts.items()}
+
+
+def other_model(item: Evidence) -> str | None:
+    """The model that answered, if every reply names one other than that asked for, or stated as a fact."""
+    served = [str(name).partition(" via ")[0] for name in item.ok.served_by.dropna().unique()]
+    names = [str(name) for name in (item.target.model, item.target.facts.get("model")) if name]
+    if item.target.engine or not names or any(is_same_model(name, each) for name in names for each in served):
+        return None
+    return next(iter(served), None)
 
 
 def _inputs(item: Evidence, *kinds: str) -> list[str]:
@@ -98,7 +109,7 @@ def setup(item: Evidence) -> dict[str, Any]:
         "workers": recipe.workers,
         "driver": item.engine.get("driver"),
         "model file": manifest.plan.models.get(f"{item.point.family}/{target.name}", {}).get("sha256"),
-        "slots": found.get("slots"),
+        "slots": None if target.engine == "ollama" else found.get("slots"),  # it may run fewer than it was told to
         "chat template": round(found["template_tokens"]) if found.get("input_counted_by") else None,
         "api": target.api,
         "extra_body": keys.masked(target.extra_body),
@@ -108,6 +119,6 @@ def setup(item: Evidence) -> dict[str, Any]:
         "cache": recipe.cache,
     }
     return {
-        name: json.dumps(value, sort_keys=True) if isinstance(value, list | dict) else value
+        name: json.dumps(places.without_folders(value), sort_keys=True) if isinstance(value, list | dict) else value
         for name, value in settings.items()
     }

@@ -7,6 +7,7 @@ from typing import Any
 from bench_core.analysis.comparisons import alike, grouped
 from bench_core.analysis.summary import Summary
 
+_LONG_ENOUGH = 0.95
 _CONTRADICTS = 2  # the factor by which a lighter load's median latency may exceed a heavier one's
 
 
@@ -17,11 +18,15 @@ def within(point: Summary, time: str, limit_s: float | None, percentile: int) ->
     key = f"{time}_p{percentile}_s"
     if point.requests_failed > (1 - percentile / 100) * (point.requests_ok + point.requests_failed):
         return False
+    if point.over_timeout.get(key, 0) >= limit_s:
+        return False
     if getattr(point, key) is None or not point.is_usable:
         return None
     value = point.with_failures[key] if point.with_failures else getattr(point, key)
     if value is None or value > limit_s:
         return False
+    if time == "latency" and point.reply_share < _LONG_ENOUGH:  # replies of the stated length might have missed it
+        return None
     high = max(point.upper_ends.get(key) or 0, getattr(point, f"{key}_high", None) or 0)
     return True if high and max(high, high * value / getattr(point, key)) <= limit_s else None
 
@@ -58,17 +63,29 @@ def _contradiction(tried: list[Summary]) -> str | None:
     return None
 
 
+def _confirmed(tried: list[Summary]) -> list[Summary]:
+    """From the lightest of a search's longer trials up, a short one that passed counts for nothing."""
+    lightest = min((_level(step) for step in tried if step.confirms), default=math.inf)
+    return [step for step in tried if step.confirms or not step.limits_met or _level(step) < lightest]
+
+
+def is_rate_limited(step: Summary) -> bool:
+    return step.requests_rate_limited > 0 and step.requests_rate_limited >= step.requests_failed / 2
+
+
 def capacity(points: list[Summary]) -> list[dict[str, Any]]:
     """The heaviest load that met its limits below the first that missed them."""
     judged = [point for point in points if point.has_limits and point.scheduled]
     rows = []
     for group in grouped(judged, lambda point: (alike(point, ["rate_rps", "time_scale", "users"]), str(point.slo))):
         steps = sorted(filter(_level, group), key=_level)
-        tried = [step for step in steps if _says_something(step)]
+        tried = _confirmed([step for step in steps if _says_something(step)])
         stop = next((n for n, step in enumerate(tried) if not step.limits_met), len(tried))
         if contradiction := _contradiction(tried):
             tried, stop = [], 0
         best = tried[stop - 1] if stop else None
+        is_quota = stop < len(tried) and is_rate_limited(tried[stop])  # which says nothing of the server's capacity
+        users = _users(tried, stop) if any(step.users for step in group) else {}
         names = ("family", "scenario", "target", "label", "input_tokens", "output_tokens")
         rows.append(
             {name: getattr(group[0], name) for name in names}
@@ -83,6 +100,8 @@ def capacity(points: list[Summary]) -> list[dict[str, Any]]:
                 "steps": len(steps),
                 "unchecked_steps": sum(not _says_something(step) for step in steps),
             }
-            | (_users(tried, stop) if any(step.users for step in group) else {})
+            | {"met_point": best and best.id, "rate_limited": is_quota}
+            | users
+            | dict.fromkeys(["max_rate_rps", "goodput_rps", "missed_rate_rps", *users] if is_quota else [])
         )
     return rows

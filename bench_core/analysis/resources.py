@@ -18,9 +18,12 @@ def summarise(item: Evidence) -> Figures:
     if not windows:
         return {}
     inside = np.any([item.samples.time_s.between(*window) for window in windows], axis=0)
-    during, gpus = item.samples[inside], _gpu_samples(item.samples)
+    during, gpus = item.samples[inside], _gpu_samples(item, item.samples)
     engine, client = (during[during.source == source] for source in ("engine", "client"))
-    gpus_during = _gpu_samples(during)
+    gpus_during, replicas = _gpu_samples(item, during), during[(during.source == "prometheus") & (during.device == "")]
+    if replicas.page.isna().any() and item.metrics_pages > 1:  # an earlier release did not keep them apart
+        replicas = replicas.iloc[:0]
+    queued = replicas.groupby("time_s").queued_requests.sum(min_count=1)
     figures = {
         "engine_cpu_percent": mean(engine.cpu_percent),
         "engine_rss_bytes": engine.rss_bytes.max(),
@@ -28,10 +31,10 @@ def summarise(item: Evidence) -> Figures:
         "client_rss_bytes": client.rss_bytes.max(),
         "gpu_memory_bytes": gpus_during.gpu_memory_bytes.max(),
         "temperature_max_c": gpus_during.temperature_c.max(),
-        "queued_mean": mean(during.queued_requests),
-        "queued_max": during.queued_requests.max(),
+        "queued_mean": mean(queued),
+        "queued_max": queued.max(),
         "kv_use_max": during.kv_use_ratio.max(),
-        "speculative_acceptance": _acceptance(during, windows),
+        "speculative_acceptance": _acceptance(replicas, windows),
         "thermal_verdict": thermal_verdict(gpus_during, item.study.thresholds),
     }
     joules = [_joules(gpus, window) for window in windows]
@@ -66,15 +69,19 @@ def bandwidth(figures: Figures) -> Figures:
     return {"active_weights_gb": weights, "decode_ceiling_tok_s": ceiling, "bandwidth_share": share}
 
 
-def _gpu_samples(samples: pd.DataFrame) -> pd.DataFrame:
+def _gpu_samples(item: Evidence, samples: pd.DataFrame) -> pd.DataFrame:
     """NVML if there is any, so that a GPU which an exporter reports as well is counted once."""
     local = samples[samples.source == "nvml"]
-    return local if len(local) else samples[(samples.source == "prometheus") & (samples.device != "")]
+    exported = samples[(samples.source == "prometheus") & (samples.device != "")]
+    are_its_own = item.target.gpu_indices is not None or exported.device.nunique() in (1, item.target.facts.get("gpus"))
+    return local if len(local) or not are_its_own else exported
 
 
 def _joules(gpus: pd.DataFrame, window: Window) -> float | None:
     each = [
-        metrics.energy_j(gpu.time_s, gpu.power_w, gpu.energy_j, *window)
+        metrics.energy_j(
+            gpu.time_s, gpu.power_w, gpu.energy_j, *window, may_be_stale=gpu.source.iloc[0] == "prometheus"
+        )
         for _, gpu in gpus.groupby("device", observed=True)
     ]
     return sum(filter(None, each)) if each and None not in each else None
@@ -100,7 +107,9 @@ def _hours(gpus: pd.DataFrame, window: Window) -> list[Figures]:
 
 def _acceptance(samples: pd.DataFrame, windows: list[Window]) -> float | None:
     counters = samples.loc[samples.drafted_tokens.notna(), ["time_s", "drafted_tokens", "accepted_tokens"]]
-    gained = pd.concat([counters[counters.time_s.between(*window)].diff() for window in windows]).clip(lower=0).sum()
+    pages = samples.page.fillna(0)
+    gains = (counters[counters.time_s.between(*window)].groupby(pages).diff() for window in windows)
+    gained = pd.concat(gains).reindex(columns=counters.columns).clip(lower=0).sum()
     return (
         ratio(gained.accepted_tokens, gained.drafted_tokens)
         if gained.drafted_tokens

@@ -79,7 +79,7 @@ class _Contest:
         usable = (point for point in points if point.is_usable and level[point.id] is not None)
         for group in comparisons.grouped(usable, lambda point: comparisons.alike(point, across)):
             for a, b in combinations(group, 2):
-                if key[a.id] != key[b.id] and (found := judge.test(a, b, metric)):
+                if key[a.id] != key[b.id] and (found := judge.test(a, b, metric)) and not found.is_unfair:
                     self.levels |= {key[a.id]: level[a.id], key[b.id]: level[b.id]}
                     self._add(Pair(a, b, found), key[a.id], key[b.id])
         tested = (pair.found.p_value for pairs in self._pairs.values() for pair in pairs)
@@ -108,7 +108,7 @@ class _Contest:
 
 
 def measured(sides: Iterable[tuple[Summary, Summary]], metric: str, judge: Judge) -> list[Pair]:
-    return [Pair(a, b, found) for a, b in sides if (found := judge.test(a, b, metric))]
+    return [Pair(a, b, found) for a, b in sides if (found := judge.test(a, b, metric)) and not found.is_unfair]
 
 
 def rule(points: Sequence[Summary], across: Sequence[str], metric: str, judge: Judge) -> Rule | None:

@@ -13,6 +13,7 @@ from bench_core.analysis.summary import Estimate
 Figures = dict[str, Any]
 MEDIANS = {"ttft_p50_s": "ttft_s", "latency_p50_s": "latency_s", "tpot_p50_s": "tpot_s"}
 _NEVER_S = 1e30
+_WINDOW_BIAS, _MANY_CYCLES = 0.02, 50
 
 
 def mean(values: pd.Series) -> float | None:
@@ -34,6 +35,7 @@ def times(item: Evidence) -> Figures:
     figures: Figures = {}
     for name in ("ttft", "latency", "tpot", "first_answer"):
         figures |= {f"{name}_p{rank}_s": metrics.percentile(ok[f"{name}_s"], rank) for rank in (50, 95, 99)}
+    figures |= _with_timeouts(item)
     if len(ok) < len(item.measured):  # for judging limits, where a failure is a miss
         misses = np.full(len(item.measured) - len(ok), _NEVER_S)
         ranked = {
@@ -79,6 +81,18 @@ def times(item: Evidence) -> Figures:
         "longest_gap_s": item.longest_gap_s.max(),
         "stalled_share": ratio(item.stalled, len(item.longest_gap_s)),
     }
+
+
+def _with_timeouts(item: Evidence) -> Figures:
+    """A request that timed out took longer than any that did not. Leaving it out would make the tail look well."""
+    late, figures, over = item.measured[item.measured.status == "timeout"], dict[str, Any](), dict[str, float]()
+    for name in ("ttft", "latency") if len(late) else ():
+        known = late.ttft_s.fillna(_NEVER_S) if name == "ttft" else [_NEVER_S] * len(late)
+        for rank in (50, 95, 99):
+            key, value = f"{name}_p{rank}_s", metrics.percentile([*item.ok[f"{name}_s"], *known], rank)
+            figures[key] = value if (value or 0) < 1e6 else None
+            over |= {key: item.recipe.timeout_s} if (value or 0) >= 1e6 else {}
+    return figures | {"over_timeout": over}
 
 
 def counts(item: Evidence) -> Figures:
@@ -131,6 +145,26 @@ def _steady(item: Evidence, block: int, begin: float, end: float) -> float:
     return tokens
 
 
+def whole_cycles(item: Evidence) -> dict[int, tuple[float, float]] | None:
+    """Windows that hold a whole number of replies for each stream, if the steady ones would give another rate.
+
+    Streams that are in step deliver in bursts, and a short window may hold one too many in every repeat.
+    """
+    streams, windows = item.point.concurrency, {}
+    if not (item.is_refilled and item.steady_windows and streams) or item.recipe.over_time or item.is_imported:
+        return None
+    if (item.whole.status != "ok").any() or len(item.whole) > _MANY_CYCLES * streams * len(item.steady_windows):
+        return None
+    for block, rows in item.whole.groupby("block"):
+        sends = rows.sent_s.sort_values()
+        windows[block] = (sends.iloc[0], sends.iloc[(len(sends) - 1) // streams * streams])
+    usual, cycled = (
+        ratio(sum(_steady(item, block, *each[block]) for block in each), sum(b - a for a, b in each.values())) or 0
+        for each in (item.steady_windows, windows)
+    )
+    return windows if cycled and abs(usual / cycled - 1) > _WINDOW_BIAS else None
+
+
 def _basis(item: Evidence) -> str:
     if item.recipe.over_time:
         return "wall"
@@ -142,10 +176,10 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
     """Throughput on the basis that fits the load, and each repeat's value of every compared figure."""
     basis, unit = _basis(item), "block" if item.recipe.over_time else "repeat"
     rows = item.whole[["repeat", "block", "sent_s", "end_s"]].assign(tokens=item.ok.output_tokens)
-    tokens, seconds, numbers = [], [], []
+    tokens, seconds, numbers, cycles = [], [], [], whole_cycles(item)
     for number, part in rows.groupby(unit):
         if basis == "steady":
-            begin, end = item.steady_windows[number]
+            begin, end = (cycles or item.steady_windows)[number]
             amount, duration = _steady(item, number, begin, end), end - begin
         else:
             wall = part.end_s.max() - part.sent_s.min()
@@ -159,6 +193,7 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
     result: Figures = {
         "throughput_tok_s": rate,
         "throughput_basis": basis,
+        "over_whole_cycles": cycles is not None,
         "active_throughput_tok_s": ratio(rows.tokens.sum(), metrics.union_s(rows.sent_s, rows.end_s))
         if has_tokens
         else None,
@@ -293,12 +328,17 @@ def open_loop(item: Evidence) -> Figures:
             metrics.within_limits(slo, rows, rows.request.map(item.longest_gap_s)).sum(), len(rows), planned
         )
         low, high = statistics.wilson(round(attained * max(len(rows), planned)), max(len(rows), planned))
+        grew = item.recipe.main.has_even_rate and any(
+            metrics.backlog_grows(trial.scheduled_s.fillna(trial.sent_s), trial.end_s)
+            for _, trial in item.ok.groupby("block")
+        )
         figures |= {
+            "backlog_grew": grew,
             "attainment_low": low,
             "attainment_high": high,
             "attainment": attained,
-            "limits_met": attained >= slo.attainment,
-            "goodput_rps": offered and offered * attained,
+            "limits_met": attained >= slo.attainment and not grew,
+            "goodput_rps": None if grew else offered and offered * attained,
         }
     return figures
 
@@ -310,9 +350,9 @@ def cost(item: Evidence, figures: Figures) -> Figures:
     if seconds is None or (item.is_further and item.target.per_hour is not None):  # the hour is not one load's
         return {}
     input_tokens = figures["input_tokens_mean"] or item.point.input_tokens
-    cached = mean(item.ok.cached_tokens.fillna(0)) or 0
+    cached, written = (mean(item.ok[name].fillna(0)) or 0 for name in ("cached_tokens", "cache_write_tokens"))
     unpriceable = price and price.input_per_mtok and input_tokens is None
-    each = None if unpriceable else metrics.cost(item.target, input_tokens or 0, tokens, seconds, cached)
+    each = None if unpriceable else metrics.cost(item.target, input_tokens or 0, tokens, seconds, cached, written)
     gpus, answers = figures["facts"].get("gpus"), figures["requests_ok"] - (figures["requests_unanswered"] or 0)
     return {
         "cost_per_hour": item.target.per_hour,
@@ -325,8 +365,8 @@ def cost(item: Evidence, figures: Figures) -> Figures:
 
 
 def accuracy(item: Evidence) -> Figures:
-    """A failed request is a wrong answer."""
-    rows = item.measured[item.measured.correct.notna()]
+    """A failed request is no answer, right or wrong."""
+    rows = item.ok[item.ok.correct.notna()]
     if rows.empty:
         return {}
     low, high = statistics.wilson(int(rows.correct.sum()), len(rows))

@@ -6,7 +6,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from bench_core.analysis import checks, conversations, cross_checks, facts, over_time, resources, speed, timing_error
+from bench_core.analysis import (
+    checks,
+    conversations,
+    cross_checks,
+    facts,
+    needs,
+    over_time,
+    resources,
+    speed,
+    timing_error,
+)
 from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.summary import Summary
 from bench_core.record.folder import part_name
@@ -24,6 +34,7 @@ def summarise(item: Evidence) -> Summary:
         "date": manifest.started,
         "part": part_name(point.family, point.scenario),
         "name": next(iter(item.recipe.loads)),
+        "length": item.recipe.length,
         "speed_test": item.recipe.is_speed_test,
         "scheduled": point.traits.IS_SCHEDULED,
         "launched": bool(item.target.engine),
@@ -50,6 +61,7 @@ def summarise(item: Evidence) -> Summary:
     if item.recipe.over_time:
         figures |= over_time.windows(item, figures)
     figures |= timing_error.figures(item, figures)
+    figures |= needs.withheld(item, figures)
     figures |= resources.bandwidth(figures)
     estimates = speed.estimates(item, figures, figures.pop("per_repeat"))
     summary = checks.judged(item, Summary(**plain(figures), metrics=estimates))

@@ -1,64 +1,12 @@
 """What is known of one point. Each figure's label, unit, definition and better direction stand here, once."""
 
-from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from msgspec import Struct
 
+from bench_core.analysis import definitions as says
+from bench_core.analysis.definitions import BASES, TIMES, Quantity
 
-class Quantity(NamedTuple):
-    label: str
-    unit: str = ""  # as stored; a table may show another
-    definition: str = ""
-    better: Literal["higher", "lower", ""] = ""
-
-
-BASES = {
-    "active": "output tokens ÷ the time in which any measured request was open (active basis)",
-    "steady": "output tokens that arrived between the first and last measured send ÷ that time (steady basis)",
-    "wall": "output tokens ÷ the time from the first measured send to the last finish (wall basis)",
-}
-_FROM_SCHEDULE = "From schedule: counted from when the request was due."
-TIMES = {
-    "ttft": Quantity("TTFT", "s", "TTFT: time to first token.", "lower"),
-    "latency": Quantity("Latency", "s", "Latency: time to the whole reply.", "lower"),
-    "tpot": Quantity("TPOT", "s", "TPOT: time per output token after the first.", "lower"),
-    "first_answer": Quantity(
-        "First answer", "s", "First answer: from sending to the first text that is not reasoning.", "lower"
-    ),
-    "ttft_from_schedule": Quantity("TTFT from schedule", "s", _FROM_SCHEDULE, "lower"),
-    "latency_from_schedule": Quantity("Latency from schedule", "s", _FROM_SCHEDULE, "lower"),
-}
-_DECODE = "Decode speed: tokens/s of one request after its first token."
-_PREFILL = (
-    "Prefill speed: one request's uncached input tokens ÷ the engine's prefill time, else ÷ TTFT at concurrency 1."
-)
-_END_TO_END = "End-to-end speed: a reply's tokens ÷ its latency."
-_ENGINE = "Engine's figures: as the server reports them."
-_CHUNK_GAP = "Inter-token latency: time between token-bearing events."
-_LONGEST_GAP = "Longest gap: the longest wait between two tokens of any reply."
-_STALLED = "Stalled: replies with a gap that is long, and far longer than their usual one."
-_START_SPREAD = "Start spread: the most between a round's first and last send."
-_OVERLAP = "Overlap: the least time in a round with all replies streaming."
-_AT_LIMIT = "Cut at limit: replies that the limit on output tokens ended."
-_CACHED = "Cached: input tokens that the server says it reused."
-_GOODPUT = "Goodput: the offered rate × the share of requests within the SLO; a failure is a miss."
-_COSTS = "Cost includes the input; an hourly price is spread over the throughput."
-_PER_ANSWER = "Cost per answer: the cost of all replies ÷ those that reached an answer."
-_ACCURACY = "Accuracy: exact answers ÷ items, a failed request being wrong, with Wilson's 95% interval."
-_RESERVED = "Reserved per GPU: the most in use on one GPU, with the KV cache that the server set aside."
-_ENERGY = "Energy: GPUs only, over the measured window, idle power not subtracted."
-_TREND = (
-    "Trend: Theil–Sen slope of throughput over the time windows; it counts as drift only where the verdict says so."
-)
-_HITS = "Cache hits: cached tokens ÷ prompt tokens, summed as the server counts them."
-_IDEAL = "Ideal: what an endless cache would have held of the prompts that were sent."
-_LOST = "A later turn lost its cache if it got under half of its ideal hit."
-_TASK = "Whole conversation: its turns × their mean latency, plus the mean think times between them."
-_CEILING = (
-    "Each token reads the active weights once, so the memory allows one stream at most the bandwidth of all its GPUs "
-    "÷ those weights."
-)
-_ROUND_TRIP = "Round trip: the quickest TCP connect, which may end at an edge server."
 # The figures that are compared, by the names that a user gives them. TPOT stands for decode speed, its inverse.
 COMPARED = {"ttft": "ttft_p50_s", "latency": "latency_p50_s", "decode": "tpot_p50_s", "throughput": "throughput_tok_s"}
 
@@ -106,6 +54,8 @@ class Summary(Struct, kw_only=True):
     axes: dict[str, Any]
     sent: str  # a digest of what was sent, equal for points of different runs that may be compared
     step_of: str | None
+    confirms: bool  # it is the longer trial of what its search found
+    length: str  # of its replies: forced, asked or free
     load: str  # its shape
     name: Annotated[str, Quantity("Load")]  # the label of its load in the recipe
     classes: list["Summary"] = []  # of a recipe with several loads, each of them
@@ -138,6 +88,7 @@ class Summary(Struct, kw_only=True):
 
     # The server's own counters, over the point's blocks with their warm-ups
     counters: dict[str, dict[str, float]] = {}  # for each: the server's count, ours, and what is allowed for
+    counted_times: Whole = None  # if its pages count each of our requests more than once
     counted_cache_share: Real = None
     counted_cached_tokens: Real = None  # for each request
     counted_ttft_mean_s: Annotated[Real, Quantity("Server's mean TTFT", "s")] = None
@@ -148,7 +99,7 @@ class Summary(Struct, kw_only=True):
     requests_failed: Annotated[int, Quantity("Failed")]
     requests_rate_limited: Annotated[int, Quantity("Rate-limited")]
     requests_unanswered: Annotated[Whole, Quantity("No answer")]
-    requests_at_limit: Annotated[Whole, Quantity("Cut at limit", "", _AT_LIMIT)]
+    requests_at_limit: Annotated[Whole, Quantity("Cut at limit", "", says.AT_LIMIT)]
     failures: dict[str, int]
     output_tokens_total: int
     counted_lengths: dict[str, list[int]]  # for input and output: the fewest and most tokens of any success
@@ -157,7 +108,7 @@ class Summary(Struct, kw_only=True):
     reasoning_tokens_mean: Annotated[Real, Quantity("Reasoning", "tokens")]
     hidden_tokens_mean: Annotated[Real, Quantity("Hidden", "tokens")]
     visible_tokens_mean: Annotated[Real, Quantity("Visible", "tokens", "Token counts are means for each reply.")]
-    cached_tokens_p50: Annotated[Real, Quantity("Cached p50", "tokens", _CACHED)]
+    cached_tokens_p50: Annotated[Real, Quantity("Cached p50", "tokens", says.CACHED)]
     limit_covers_reasoning: bool | None
     token_sources: list[str]
     served_by: list[str]
@@ -177,24 +128,26 @@ class Summary(Struct, kw_only=True):
     first_answer_p95_s: Annotated[Real, _time("first_answer", "p95")]
     first_answer_p99_s: Annotated[Real, _time("first_answer", "p99")]
     upper_ends: dict[str, Real] = {}  # of percentiles' intervals, with requests as the unit
+    over_timeout: dict[str, float] = {}  # the percentiles that fall among requests which timed out
     with_failures: dict[str, Real] | None = None  # percentiles in which a failure is a miss
     first_chunk_p50_s: Annotated[Real, Quantity("First chunk p50", "s")]
     tool_call_p50_s: Annotated[Real, Quantity("Tool call whole p50", "s")]
-    chunk_gap_p50_s: Annotated[Real, Quantity("Inter-token latency p50", "s", _CHUNK_GAP)]
-    longest_gap_s: Annotated[Real, Quantity("Longest gap", "s", _LONGEST_GAP, "lower")]
-    stalled_share: Annotated[Real, Quantity("Stalled", "share", _STALLED, "lower")]
+    chunk_gap_p50_s: Annotated[Real, Quantity("Inter-token latency p50", "s", says.CHUNK_GAP)]
+    longest_gap_s: Annotated[Real, Quantity("Longest gap", "s", says.LONGEST_GAP, "lower")]
+    stalled_share: Annotated[Real, Quantity("Stalled", "share", says.STALLED, "lower")]
     engine_prefill_p50_s: Annotated[Real, Quantity("Engine's prefill", "s")]
-    engine_tpot_p50_s: Annotated[Real, Quantity("Engine's TPOT", "s", _ENGINE)]
+    engine_tpot_p50_s: Annotated[Real, Quantity("Engine's TPOT", "s", says.ENGINE)]
     connect_p50_s: Annotated[Real, Quantity("Connect p50", "s")]
     tls_p50_s: Annotated[Real, Quantity("TLS handshake", "s")]
-    round_trip_s: Annotated[Real, Quantity("Round trip", "s", _ROUND_TRIP)]
+    round_trip_s: Annotated[Real, Quantity("Round trip", "s", says.ROUND_TRIP)]
 
     # Rates
-    decode_tok_s: Annotated[Real, Quantity("Decode speed", "tok/s", _DECODE, "higher")]
-    prefill_tok_s: Annotated[Real, Quantity("Prefill speed of one request", "tok/s", _PREFILL, "higher")]
-    end_to_end_tok_s: Annotated[Real, Quantity("End-to-end speed", "tok/s", _END_TO_END, "higher")]
+    decode_tok_s: Annotated[Real, Quantity("Decode speed", "tok/s", says.DECODE, "higher")]
+    prefill_tok_s: Annotated[Real, Quantity("Prefill speed of one request", "tok/s", says.PREFILL, "higher")]
+    end_to_end_tok_s: Annotated[Real, Quantity("End-to-end speed", "tok/s", says.END_TO_END, "higher")]
     throughput_tok_s: Annotated[Real, Quantity("Throughput", "tok/s", "", "higher")]
     throughput_basis: str
+    over_whole_cycles: bool  # its steady window was cut to a whole number of replies for each stream
     active_throughput_tok_s: Annotated[
         Real, Quantity("Active throughput", "tok/s", f"Active throughput: {BASES['active']}.", "higher")
     ]
@@ -224,8 +177,8 @@ class Summary(Struct, kw_only=True):
     # The load that was really offered, and how the client fared
     achieved_concurrency: Real = None
     streaming_peak: Annotated[Whole, Quantity("Most streaming at once")] = None
-    start_spread_max_s: Annotated[Real, Quantity("Start spread", "s", _START_SPREAD)] = None
-    common_active_min_s: Annotated[Real, Quantity("Overlap", "s", _OVERLAP)] = None
+    start_spread_max_s: Annotated[Real, Quantity("Start spread", "s", says.START_SPREAD)] = None
+    common_active_min_s: Annotated[Real, Quantity("Overlap", "s", says.OVERLAP)] = None
     rounds_without_overlap: Whole = None
     client_lag_p99_s: Annotated[Real, Quantity("Client lag p99", "s")]
     client_lag_max_s: Annotated[Real, Quantity("Client lag max", "s")]
@@ -237,6 +190,7 @@ class Summary(Struct, kw_only=True):
     request_error_p99: Real = None  # the bound on a single request's time, as a share of it
     error_shifts: dict[str, float] = {}  # the figures that the client's errors may have moved, and by what share
     withheld: list[str] = []
+    withheld_because: dict[str, str] = {}  # the metrics that lack what they need
     client_clock_error_s: Annotated[Real, Quantity("Client clock error", "s")]
 
     # An open loop
@@ -256,8 +210,9 @@ class Summary(Struct, kw_only=True):
     attainment: Annotated[Real, Quantity("Within the SLO", "share", "", "higher")] = None
     attainment_low: Real = None
     attainment_high: Real = None
-    limits_met: bool | None = None
-    goodput_rps: Annotated[Real, Quantity("Goodput", "req/s", _GOODPUT, "higher")] = None
+    limits_met: Annotated[bool | None, Quantity("Sustained within the SLO")] = None
+    backlog_grew: bool | None = None
+    goodput_rps: Annotated[Real, Quantity("Goodput", "req/s", says.GOODPUT, "higher")] = None
 
     # Users
     in_flight_mean: Annotated[Real, Quantity("In flight", "", "In flight: the mean number of open requests.")] = None
@@ -266,13 +221,13 @@ class Summary(Struct, kw_only=True):
     think_mean_s: Annotated[Real, Quantity("Mean think time", "s")] = None
     ttft_first_turn_p50_s: Annotated[Real, _time("ttft", "p50, first turns")] = None
     ttft_later_turns_p50_s: Annotated[Real, _time("ttft", "p50, later turns")] = None
-    cache_hit_rate: Annotated[Real, Quantity("Cache hits", "share", _HITS, "higher")] = None
-    ideal_cache_hit_rate: Annotated[Real, Quantity("Ideal hits", "share", _IDEAL)] = None
+    cache_hit_rate: Annotated[Real, Quantity("Cache hits", "share", says.HITS, "higher")] = None
+    ideal_cache_hit_rate: Annotated[Real, Quantity("Ideal hits", "share", says.IDEAL)] = None
     cache_lost: Annotated[Real, Quantity("Hits lost", "share", "", "lower")] = None
     cache_lost_low: Real = None
     cache_lost_high: Real = None
-    lost_turns_share: Annotated[Real, Quantity("Turns that lost their cache", "share", _LOST, "lower")] = None
-    task_s: Annotated[Real, Quantity("Whole conversation", "s", _TASK, "lower")] = None
+    lost_turns_share: Annotated[Real, Quantity("Turns that lost their cache", "share", says.LOST, "lower")] = None
+    task_s: Annotated[Real, Quantity("Whole conversation", "s", says.TASK, "lower")] = None
     task_model_s: Annotated[Real, Quantity("Of that, the model's", "s", "", "lower")] = None
     cost_per_conversation: Annotated[Real, Quantity("Cost per conversation", "money", "", "lower")] = None
     conversations_failed: Annotated[Whole, Quantity("Failed conversations")] = None
@@ -285,7 +240,7 @@ class Summary(Struct, kw_only=True):
     rounds: Whole = None
     windows: list[dict[str, Real]] | None = None
     drift_verdict: Annotated[str | None, Quantity("Drift")] = None
-    drift: Annotated[Real, Quantity("Trend over the run", "share", _TREND)] = None
+    drift: Annotated[Real, Quantity("Trend over the run", "share", says.TREND)] = None
     drift_per_hour: Annotated[Real, Quantity("Trend per hour", "share")] = None
     step: Annotated[Real, Quantity("Step", "share")] = None
     step_at_s: Annotated[Real, Quantity("Step at", "s")] = None
@@ -295,7 +250,7 @@ class Summary(Struct, kw_only=True):
 
     # Accuracy
     items: Whole = None
-    accuracy: Annotated[Real, Quantity("Accuracy", "share", _ACCURACY, "higher")] = None
+    accuracy: Annotated[Real, Quantity("Accuracy", "share", says.ACCURACY, "higher")] = None
     accuracy_low: Real = None
     accuracy_high: Real = None
     format_valid: Annotated[Real, Quantity("Valid format", "share", "", "higher")] = None
@@ -305,14 +260,14 @@ class Summary(Struct, kw_only=True):
     currency: str | None
     cost_per_hour: Annotated[Real, Quantity("Price per hour", "money", "", "lower")] = None
     cost_per_request: Annotated[Real, Quantity("Cost per request", "money", "", "lower")] = None
-    cost_per_mtok: Annotated[Real, Quantity("Cost per million output tokens", "money", _COSTS, "lower")] = None
-    cost_per_answer: Annotated[Real, Quantity("Cost per answer", "money", _PER_ANSWER, "lower")] = None
+    cost_per_mtok: Annotated[Real, Quantity("Cost per million output tokens", "money", says.COSTS, "lower")] = None
+    cost_per_answer: Annotated[Real, Quantity("Cost per answer", "money", says.PER_ANSWER, "lower")] = None
     gpu_s_per_request: Annotated[Real, Quantity("GPU time per request", "s", "", "lower")] = None
     throughput_per_gpu_tok_s: Annotated[Real, Quantity("Per GPU", "tok/s", "", "higher")] = None
 
     # What the memory allows
     active_weights_gb: Annotated[Real, Quantity("Active weights", "GB")] = None
-    decode_ceiling_tok_s: Annotated[Real, Quantity("Most that the memory allows", "tok/s", _CEILING)] = None
+    decode_ceiling_tok_s: Annotated[Real, Quantity("Most that the memory allows", "tok/s", says.CEILING)] = None
     bandwidth_share: Annotated[Real, Quantity("Bandwidth used", "share", "", "higher")] = None  # by one stream
 
     # Sensors
@@ -320,7 +275,7 @@ class Summary(Struct, kw_only=True):
     engine_rss_bytes: Annotated[Real, Quantity("Engine memory", "bytes")] = None
     client_cpu_percent: Annotated[Real, Quantity("Client CPU", "% of a core")] = None
     client_rss_bytes: Annotated[Real, Quantity("Client memory", "bytes")] = None
-    gpu_memory_bytes: Annotated[Real, Quantity("Reserved per GPU", "bytes", _RESERVED)] = None
+    gpu_memory_bytes: Annotated[Real, Quantity("Reserved per GPU", "bytes", says.RESERVED)] = None
     temperature_max_c: Annotated[Real, Quantity("Hottest", "°C")] = None
     thermal_verdict: Annotated[str | None, Quantity("Temperature")] = None
     queued_mean: Real = None
@@ -329,7 +284,7 @@ class Summary(Struct, kw_only=True):
     speculative_acceptance: Annotated[Real, Quantity("Drafts accepted", "share")] = None
     energy_j: Annotated[Real, Quantity("GPU energy", "J")] = None
     power_mean_w: Annotated[Real, Quantity("GPU power", "W")] = None
-    energy_per_token_j: Annotated[Real, Quantity("Energy per token", "J", _ENERGY, "lower")] = None
+    energy_per_token_j: Annotated[Real, Quantity("Energy per token", "J", says.ENERGY, "lower")] = None
     energy_per_token_above_idle_j: Annotated[Real, Quantity("Energy per token, idle subtracted", "J")] = None
     tokens_per_joule: Annotated[Real, Quantity("Tokens per joule", "", "", "higher")] = None
     hours: list[dict[str, Real]] | None = None
@@ -356,6 +311,15 @@ class Summary(Struct, kw_only=True):
     def loads(self) -> list["Summary"]:
         """Itself, and each further load of its recipe."""
         return [self, *self.classes[1:]]
+
+    @property
+    def reply_share(self) -> float:
+        """The length of its replies, as a share of the one that was set for them."""
+        is_set = (
+            self.length != "free" and self.output_tokens and not self.output_spread and "imported" not in self.codes
+        )
+        is_counted = self.output_tokens_mean and "chunks" not in self.token_sources
+        return (self.output_tokens_mean or 0) / (self.output_tokens or 1) if is_set and is_counted else 1.0
 
     @property
     def is_usable(self) -> bool:

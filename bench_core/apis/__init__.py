@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import Any, Protocol
 
-from bench_core.apis.reply import Prompt, Reply, Usage
+from bench_core.apis.reply import Prompt, Reply
+from bench_core.apis.usage import Usage
 
 
 class Reader(Protocol):
@@ -20,6 +21,7 @@ class Api(Protocol):
     HEADERS: dict[str, str]
     LENGTH_FIELDS: tuple[str, ...]  # the names of the output limit, in the order to try them
     STREAM_FIELDS: dict[str, Any]  # asked for when streaming, and dropped if the server refuses them
+    HOSTED_FIELDS: dict[str, Any]  # the same, of any server that we did not start
     TEXT_KEYS: tuple[bytes, ...]  # what stands before the text in a plain event
     TEXT_EVENT: bytes  # how a plain event with a `delta` begins, where they differ in more than their text
 

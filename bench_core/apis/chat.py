@@ -4,12 +4,16 @@ from typing import Any
 
 import msgspec
 
-from bench_core.apis.reply import Prompt, Reply, Usage, count, decoded, seconds
+from bench_core.apis.reply import Prompt, Reply, count, decoded, seconds
+from bench_core.apis.tool_calls import is_object
+from bench_core.apis.usage import Usage
 
 ROUTE = "chat/completions"
 HEADERS: dict[str, str] = {}
 LENGTH_FIELDS = ("max_tokens", "max_completion_tokens")
 STREAM_FIELDS = {"stream_options": {"include_usage": True}}
+HOSTED_FIELDS = {"store": False}  # or a provider may keep the prompts and replies
+BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 TEXT_EVENT = b""
 TEXT_KEYS = (b'"content":', b'"content": ')
 
@@ -44,11 +48,30 @@ class Event(msgspec.Struct, gc=False):
     provider: Any = None
 
 
-_DECODER = msgspec.json.Decoder(Event)
+class _AnyChoice(msgspec.Struct):
+    delta: dict[str, Any] | None = None
+
+
+class _AnyEvent(msgspec.Struct):
+    choices: list[_AnyChoice]
+
+
+_DECODER, _ANY_DECODER = msgspec.json.Decoder(Event), msgspec.json.Decoder(_AnyEvent)
+
+
+def parts(prompt: Prompt, number: int, kind: str) -> str | list[dict[str, Any]]:
+    """A message's text, in parts of that kind if it must carry breakpoints."""
+    message = prompt.messages[number]
+    if not (prompt.has_breakpoints and number in prompt.marks and message["content"]) or message["role"] == "assistant":
+        return str(message["content"])
+    return [{"type": kind, "text": text} | (BREAKPOINT if marked else {}) for text, marked in prompt.pieces(number)]
 
 
 def content(prompt: Prompt) -> dict[str, Any]:
-    return {"messages": prompt.messages} | ({"tools": prompt.tools} if prompt.tools else {})
+    messages = prompt.messages
+    if prompt.has_breakpoints:
+        messages = [message | {"content": parts(prompt, at, "text")} for at, message in enumerate(messages)]
+    return {"messages": messages} | ({"tools": prompt.tools} if prompt.tools else {})
 
 
 class ChatReader:
@@ -70,6 +93,9 @@ class ChatReader:
             choice, before = event.choices[0], len(reply.times)
             running = count(usage, "completion_tokens") if usage else None
             is_plain = _take(choice, reply, now) and running is None
+            if len(reply.times) == before and choice.delta and (whole := decoded(data, _ANY_DECODER)):
+                fields = (whole.choices[0].delta or {}).items()
+                reply.unknown({name: value for name, value in fields if name not in Delta.__struct_fields__}, now)
             if len(reply.times) == before and _is_empty_token(choice, reply, running):
                 reply.empty_token(now)
             if len(reply.times) > before:
@@ -95,20 +121,23 @@ class ChatReader:
     def usage(self) -> Usage:
         usage, timings = self._usage, self._timings
         total, prompt, completion = (count(usage, f"{name}_tokens") for name in ("total", "prompt", "completion"))
-        # Some providers count reasoning in the total but not in the completion.
-        unlisted = max(total - prompt - completion, 0) if total and prompt and completion is not None else 0
         computed = count(timings, "prompt_n")
         cached = (
             count(usage, "prompt_tokens_details", "cached_tokens"),
             count(usage, "prompt_cache_hit_tokens"),
+            count(usage, "cache_read_input_tokens"),
+            count(usage, "cached_tokens"),
             count(timings, "cache_n"),
             max(prompt - computed, 0) if prompt and computed else None,
         )
         return Usage(
             input=prompt or None,
-            output=(completion or 0) + unlisted or count(timings, "predicted_n") or None,
+            output=completion or count(timings, "predicted_n") or completion,
+            total=total,
+            written=count(usage, "prompt_tokens_details", "cache_write_tokens")
+            or count(usage, "cache_creation_input_tokens"),
             cached=next((value for value in cached if value is not None), None),
-            reasoning=count(usage, "completion_tokens_details", "reasoning_tokens") or unlisted or None,
+            reasoning=count(usage, "completion_tokens_details", "reasoning_tokens") or None,
             prefill_s=seconds(timings, "prompt_ms", 0.001) or seconds(usage, "prompt_time", 1),
             decode_s=seconds(timings, "predicted_ms", 0.001) or seconds(usage, "completion_time", 1),
         )
@@ -121,13 +150,42 @@ def _is_empty_token(choice: Choice, reply: Reply, running: int | None) -> bool:
     return is_empty and not choice.finish_reason and not reply.is_finished
 
 
+def _key_of(call: dict[str, Any], function: dict[str, Any], reply: Reply) -> object:
+    """Which call a piece belongs to. Some servers give no index, or the same one to every call."""
+    own_id, index = str(call.get("id") or ""), str(call.get("index"))
+    if own_id and (known := [key for key, each in reply.calls.items() if each.id == own_id]):
+        return known[0]
+    key = next((key for key in reversed(reply.calls) if str(key).startswith(f"{index}/")), None)
+    if key is not None:
+        last, name = reply.calls[key], function.get("name")
+        is_another = name and last.name and (own_id and last.id or last.pieces and is_object(last.arguments))
+        if not is_another:
+            return key
+    return f"{index}/{len(reply.calls)}"
+
+
 def _call_text(delta: Delta, reply: Reply) -> str:
-    calls = delta.tool_calls if isinstance(delta.tool_calls, list) else [{"function": delta.function_call}]
-    return "".join(
-        reply.call(str(call.get("index", at)), call.get("id"), function.get("name"), function.get("arguments"))
-        for at, call in enumerate(calls)
-        if isinstance(call, dict) and isinstance(function := call.get("function"), dict)
-    )
+    calls, text = delta.tool_calls if isinstance(delta.tool_calls, list) else [{"function": delta.function_call}], ""
+    for call in calls:
+        if isinstance(call, dict) and isinstance(function := call.get("function"), dict):
+            key = _key_of(call, function, reply)
+            text += reply.call(key, call.get("id"), function.get("name"), function.get("arguments"))
+            reply.calls[key].further |= {"extra_content": call["extra_content"]} if call.get("extra_content") else {}
+    return text
+
+
+def _text_of(value: Any) -> str:
+    """Of a text, or of parts that hold texts or further parts."""
+    if isinstance(value, list):
+        return "".join(map(_text_of, value))
+    return _text_of(value.get("text") or value.get("content")) if isinstance(value, dict) else str(value or "")
+
+
+def _keep(details: list[dict[str, Any]], reply: Reply) -> None:
+    for part in details:
+        kept = reply.kept.setdefault(str([part.get(key) for key in ("type", "index", "data")]), {})
+        grown = {key: kept.get(key, "") + part[key] for key in ("text", "summary") if isinstance(part.get(key), str)}
+        kept |= {key: value for key, value in part.items() if value not in (None, "")} | grown
 
 
 def _take(choice: Choice, reply: Reply, now: float) -> bool:
@@ -138,15 +196,20 @@ def _take(choice: Choice, reply: Reply, now: float) -> bool:
             reply.token(now, choice.text)
         return bool(choice.text)
     text, thought = delta.content, delta.reasoning or delta.reasoning_content
-    if text and type(text) is str and not thought:
+    if delta.reasoning and not delta.reasoning_content:
+        reply.thought_field = "reasoning"
+    if text and type(text) is str and not (thought or delta.tool_calls or delta.reasoning_details):
         reply.token(now, text)
         return True
     if isinstance(text, list):
-        thought = thought or [part["thinking"] for part in text if part.get("thinking")]
-        text = "".join(str(part.get("text") or "") for part in text)
-    if not thought and isinstance(delta.reasoning_details, list):
+        is_thought = [bool(part.get("thinking")) or part.get("type") in ("thinking", "reasoning") for part in text]
+        thought = thought or [part.get("thinking") or part for part, it in zip(text, is_thought, strict=True) if it]
+        text = _text_of([part for part, it in zip(text, is_thought, strict=True) if not it])
+    thought = _text_of(thought)
+    if isinstance(delta.reasoning_details, list):
         details = [part for part in delta.reasoning_details if isinstance(part, dict)]
-        thought = "".join(str(part.get("text") or part.get("summary") or "") for part in details)
+        thought = thought or "".join(str(part.get("text") or part.get("summary") or "") for part in details)
+        _keep(details, reply)
     text = text or delta.refusal
     if text or thought or delta.tool_calls or delta.function_call:
         reply.token(now, text or "", thought, _call_text(delta, reply))

@@ -9,6 +9,7 @@ ROUTE = "completions"
 HEADERS: dict[str, str] = {}
 LENGTH_FIELDS = chat.LENGTH_FIELDS
 STREAM_FIELDS = chat.STREAM_FIELDS
+HOSTED_FIELDS: dict[str, Any] = {}
 TEXT_EVENT = b""
 TEXT_KEYS = (b'"text":', b'"text": ')
 

@@ -5,22 +5,16 @@ from typing import Any
 
 import msgspec
 
-from bench_core.apis.reply import Prompt, Reply, Usage, count, decoded
+from bench_core.apis.reply import Prompt, Reply, count, decoded
+from bench_core.apis.usage import Usage
 
 ROUTE = "messages"
 HEADERS = {"anthropic-version": "2023-06-01"}  # the newer version refuses sampling fields
 LENGTH_FIELDS = ("max_tokens",)
 STREAM_FIELDS: dict[str, Any] = {}
+HOSTED_FIELDS: dict[str, Any] = {}
 TEXT_EVENT = b""
 TEXT_KEYS = (b'"text":', b'"text": ')
-_FINISHES = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "tool_use": "tool_calls",
-    "refusal": "content_filter",
-}
 _MARK = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -44,27 +38,25 @@ def _arguments(text: str) -> Any:
         return {"arguments": text}
 
 
-def _blocks(message: dict[str, Any], mark_at: int | None) -> list[dict[str, Any]]:
-    text = message["content"]
+def _blocks(prompt: Prompt, number: int) -> list[dict[str, Any]]:
+    message, pieces = prompt.messages[number], prompt.pieces(number)
+    blocks = [{"type": "text", "text": text} | (_MARK if marked else {}) for text, marked in pieces if text]
     if message["role"] == "tool":
-        blocks = [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": text}]
-    elif mark_at is not None and mark_at < len(text):
-        return [{"type": "text", "text": text[:mark_at]} | _MARK, {"type": "text", "text": text[mark_at:]}]
-    else:
-        blocks = [{"type": "text", "text": text}] if text else []
-    if thought := message.get("reasoning_content"):
-        blocks.insert(0, {"type": "thinking", "thinking": thought, "signature": message.get("signature", "")})
+        result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": message["content"]}
+        blocks = [result | (_MARK if pieces[-1][1] else {})]
+    thought = message.get("reasoning_content")
+    unsigned = [{"type": "thinking", "thinking": thought, "signature": ""}] if thought else []
     for call in message.get("tool_calls", ()):
         name, arguments = call["function"]["name"], _arguments(call["function"]["arguments"])
         blocks.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
-    return [*blocks[:-1], blocks[-1] | _MARK] if mark_at is not None and blocks else blocks
+    return [*message.get("reasoning_details", unsigned), *blocks]
 
 
 def content(prompt: Prompt) -> dict[str, Any]:
     system: list[dict[str, Any]] = []
     turns: list[dict[str, Any]] = []
     for number, message in enumerate(prompt.messages):
-        blocks, role = _blocks(message, prompt.marks.get(number)), message["role"].replace("tool", "user")
+        blocks, role = _blocks(prompt, number), message["role"].replace("tool", "user")
         if role in ("system", "developer"):
             system += blocks
         elif turns and turns[-1]["role"] == role:
@@ -72,7 +64,11 @@ def content(prompt: Prompt) -> dict[str, Any]:
         else:
             turns.append({"role": role, "content": blocks})
     tools = [
-        {"name": f["name"], "description": f.get("description", ""), "input_schema": f.get("parameters", {})}
+        {
+            "name": f["name"],
+            "description": f.get("description", ""),
+            "input_schema": {"type": "object"} | (f.get("parameters") or {}),
+        }
         for f in (tool["function"] for tool in prompt.tools)
     ]
     return {name: value for name, value in {"system": system, "messages": turns, "tools": tools}.items() if value}
@@ -114,7 +110,7 @@ class MessagesReader:
         if isinstance(usage := message.get("usage"), dict):  # running totals, which replace the earlier ones
             self._usage |= {name: value for name, value in usage.items() if value is not None}
         if reason := message.get("stop_reason"):
-            reply.finish(_FINISHES.get(str(reason), str(reason)), now)
+            reply.finish(str(reason), now)
 
     def usage(self) -> Usage:
         parts = (count(self._usage, f"{part}input_tokens") for part in ("", "cache_read_", "cache_creation_"))
@@ -122,6 +118,7 @@ class MessagesReader:
             input=sum(part or 0 for part in parts) or None,
             output=count(self._usage, "output_tokens") or None,
             cached=count(self._usage, "cache_read_input_tokens"),
+            written=count(self._usage, "cache_creation_input_tokens") or None,
             reasoning=count(self._usage, "output_tokens_details", "thinking_tokens") or None,
         )
 
@@ -130,7 +127,9 @@ def _open(block: dict[str, Any], index: int, reply: Reply, now: float) -> None:
     if block.get("type") == "tool_use":
         arguments = json.dumps(block["input"]) if block.get("input") else ""
         reply.token(now, call=reply.call(index, block.get("id"), block.get("name"), arguments))
-    elif block.get("text") or block.get("thinking"):
+    elif block.get("type") == "redacted_thinking":
+        reply.kept[index] = block
+    elif block.get("text") or block.get("thinking") or block.get("signature"):
         _take(block, index, reply, now)
 
 
@@ -144,7 +143,11 @@ def _take(delta: dict[str, Any], index: int, reply: Reply, now: float) -> bool:
         reply.token(now, call=reply.call(index, None, None, delta["partial_json"]))
     elif text == "":
         reply.empty_token(now)
-    reply.signature += str(delta.get("signature") or "")
+    elif "citation" not in delta:
+        reply.unknown(delta, now)
+    if delta.get("thinking") or delta.get("signature"):
+        kept = reply.kept.setdefault(index, {"type": "thinking", "thinking": "", "signature": ""})
+        kept |= {key: kept.get(key, "") + str(delta.get(key) or "") for key in ("thinking", "signature")}
     return False
 
 

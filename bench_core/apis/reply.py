@@ -1,14 +1,30 @@
 """One reply, whatever its API: the times of its tokens, their text, and how it ended. It keeps no clock."""
 
 import json
+import re
 from bisect import bisect_right
 from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
 
+from bench_core.apis.reasoning import answer_start
+from bench_core.apis.tool_calls import Call
+
 T = TypeVar("T")
 UNSAID = "unsaid"  # a finish reason that does not tell whether the limit was reached
+# The natural ends of a reply, in the words of chat completions, with their other names. Any other is a failure.
+_ENDS = {
+    "stop": "stop eos eos_token end end_turn end_of_turn endoftext stop_sequence stop_token complete completed "
+    "finish finished normal word",
+    "length": "length limit max_tokens max_length max_output_tokens model_length model_context_window_exceeded",
+    "tool_calls": "tool_calls tool_call tool_use function_call",
+    UNSAID: UNSAID,
+}
+NATURAL_ENDS = {name: end for end, names in _ENDS.items() for name in names.split()}
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")  # of a message in a history
+_IS_THOUGHT = re.compile("reason|think|thought").search
+_NO_TEXT = ("role", "type", "id", "obfuscation", "signature", "thought_signature")
 
 
 class Prompt(msgspec.Struct):
@@ -16,22 +32,23 @@ class Prompt(msgspec.Struct):
 
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]] = []
-    marks: dict[int, int] = {}  # by message, how many of its characters end a prefix that is worth caching
+    marks: dict[int, list[int]] = {}  # by message, the numbers of characters that end a prefix worth caching
+    keeps_reasoning: bool = False  # the reply's reasoning will be sent back
+    has_breakpoints: bool = False  # an OpenAI model that caches only up to a mark
+
+    def pieces(self, number: int) -> list[tuple[str, bool]]:
+        """One message's text, cut at every mark, so that two prompts with one prefix are cut alike.
+
+        Each piece says whether it is to carry a mark. An API takes four: the first and the last three do.
+        """
+        text, every = self.messages[number]["content"], [(n, at) for n in sorted(self.marks) for at in self.marks[n]]
+        ends = sorted({*self.marks.get(number, ()), len(text)})
+        carrying = {*every[:1], *every[-3:]}
+        return [(text[at:end], (number, end) in carrying) for at, end in zip([0, *ends], ends, strict=False)]
 
 
 class Malformed(Exception):
     """The bytes cannot be a completion."""
-
-
-class Usage(msgspec.Struct, kw_only=True):
-    """The server's own counts and times. What it did not say is None."""
-
-    input: int | None = None  # the whole prompt, cached tokens included
-    output: int | None = None  # all that is billed, reasoning included
-    cached: int | None = None
-    reasoning: int | None = None
-    prefill_s: float | None = None
-    decode_s: float | None = None
 
 
 class Reply:
@@ -50,10 +67,14 @@ class Reply:
         self.counts: list[int] = []  # the server's running count at each event, where it keeps one
         self.thought_events = self.thought_bytes = 0
         self._finished_after = 0  # events
-        self.calls: dict[object, list[str]] = {}  # of tools: the id, name and arguments of each
+        self.calls: dict[object, Call] = {}  # of tools
         self.calls_whole_at: float | None = None
         self.thoughts: list[str] = []
-        self.signature = ""  # of the reasoning, where an API wants it back
+        self.thought_field = "reasoning_content"
+        self.kept: dict[object, dict[str, Any]] = {}  # blocks of reasoning, as their API wants them back
+        self._unknown: dict[str, str] = {}
+        self.unread_field: str | None = None  # one that we do not know, and whose text changed from event to event
+        self.is_overloaded = False  # by an error inside the stream
         self.id: Any = None
         self.served_by: tuple[Any, ...] = ()  # the model, and a gateway's provider
 
@@ -67,20 +88,26 @@ class Reply:
             self.thought_events += 1
             self.thought_bytes += len(str(thought).encode(errors="replace"))
 
-    def call(self, key: object, *pieces: object) -> str:
-        """Adds pieces of the id, name and arguments of one tool call. Returns the text that the model wrote."""
-        known, (own_id, name, arguments) = self.calls.setdefault(key, ["", "", ""]), (str(p or "") for p in pieces)
-        known[:] = known[0] or own_id, known[1] + name, known[2] + arguments
-        return name + arguments
+    def call(self, key: object, own_id: object, name: object, arguments: object) -> str:
+        """Adds pieces of one tool call. Returns the text that the model wrote."""
+        return self.calls.setdefault(key, Call()).add(own_id, name, arguments)
+
+    def unknown(self, fields: dict[str, Any], now: float) -> None:
+        """Fields that we do not know, of an event that bore no token. Reasoning is timed under any name."""
+        for name, text in fields.items():
+            if isinstance(text, dict):
+                self.unknown({f"{name}.{key}": inner for key, inner in text.items() if isinstance(inner, str)}, now)
+            elif text and isinstance(text, str) and name.rpartition(".")[2] not in _NO_TEXT:
+                if _IS_THOUGHT(name):
+                    return self.token(now, thought=text)
+                if self._unknown.setdefault(name, text) != text:
+                    self.unread_field = name
 
     def message(self) -> dict[str, Any]:
         """The reply as it would stand in a history."""
-        calls = [
-            {"id": own_id, "type": "function", "function": {"name": name, "arguments": arguments or "{}"}}
-            for own_id, name, arguments in self.calls.values()
-        ]
+        calls = [call.whole(number) for number, call in enumerate(self.calls.values())]
         text, thought = (each.encode(errors="replace").decode() for each in (self.answer()[0], "".join(self.thoughts)))
-        further = {"tool_calls": calls, "reasoning_content": thought, "signature": self.signature}
+        further = {"tool_calls": calls, self.thought_field: thought, "reasoning_details": list(self.kept.values())}
         return {"role": "assistant", "content": text} | {key: value for key, value in further.items() if value}
 
     def empty_token(self, now: float) -> None:
@@ -108,7 +135,8 @@ class Reply:
     def finish(self, reason: str, now: float) -> None:
         """Some servers give a reason, and go on. It counts only if no token comes later."""
         if not self.is_finished:
-            self.finish_reason, self.finished_at, self.closing = reason[:400], now, True
+            self.finish_reason = NATURAL_ENDS.get(reason.lower(), reason[:400])
+            self.finished_at, self.closing = now, True
             self._finished_after = len(self.times)
 
     def close(self) -> None:
@@ -120,17 +148,13 @@ class Reply:
 
     def error(self, error: Any) -> None:
         """An error that came inside a reply with status 200."""
+        self.is_overloaded = any("overloaded" in name for name in _kinds(error))
         self.fail("rate_limited" if is_rate_limit(error) else "error_event", message_of(error))
 
     def answer(self) -> tuple[str, int | None]:
         """The text that a reader sees, and the number of the event in which it begins."""
         text = "".join(self.texts)
-        if "</think>" in text:  # a template may have opened the tag in the prompt
-            answer = text.partition("</think>")[2]
-        else:
-            opening = text.lstrip()[:7]
-            is_cut_tag = self.finish_reason == "length" and "<think>".startswith(opening)
-            answer = "" if opening == "<think>" or is_cut_tag else text
+        answer = text[answer_start(text, self.finish_reason == "length") :]
         if not answer.strip():
             return "", None
         start = len(text) - len(answer.lstrip())
@@ -167,12 +191,15 @@ def delta_of(data: bytes) -> str | None:
         return None
 
 
-def is_rate_limit(error: Any) -> bool:
-    """Not every provider says so with status 429."""
+def _kinds(error: Any) -> list[str]:
     if isinstance(error, dict) and isinstance(error.get("error"), dict):
         error = error["error"]
-    names = [str(error.get(key)) for key in ("code", "type")] if isinstance(error, dict) else []
-    return any(name == "429" or name.startswith("rate_limit") for name in names)
+    return [str(error.get(key)).lower() for key in ("code", "type", "status")] if isinstance(error, dict) else []
+
+
+def is_rate_limit(error: Any) -> bool:
+    """Not every provider says so with status 429."""
+    return any(name in ("429", "resource_exhausted") or name.startswith("rate_limit") for name in _kinds(error))
 
 
 def message_of(error: Any) -> str:

@@ -6,15 +6,17 @@ from typing import Any
 
 import msgspec
 
-from bench_core.apis.reply import UNSAID, Prompt, Reply, Usage, count, decoded
+from bench_core.apis.chat import parts
+from bench_core.apis.reply import UNSAID, Prompt, Reply, count, decoded
+from bench_core.apis.usage import Usage
 
 ROUTE = "responses"
 HEADERS: dict[str, str] = {}
 LENGTH_FIELDS = ("max_output_tokens",)
 STREAM_FIELDS: dict[str, Any] = {}
+HOSTED_FIELDS: dict[str, Any] = {}
 TEXT_EVENT = b"event: response.output_text.delta\ndata: "
 TEXT_KEYS = (b'"delta":', b'"delta": ')
-_THOUGHTS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 _CALLS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -32,22 +34,33 @@ class Event(msgspec.Struct, gc=False):
 _DECODER = msgspec.json.Decoder(Event)
 
 
-def _items(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _items(prompt: Prompt, number: int) -> Iterator[dict[str, Any]]:
+    message = prompt.messages[number]
     role, text = message["role"], message["content"]
     if role == "tool":
-        yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": text}
+        yield {
+            "type": "function_call_output",
+            "call_id": message["tool_call_id"],
+            "output": parts(prompt, number, "input_text"),
+        }
         return
-    if thought := message.get("reasoning_content"):
+    if "reasoning_details" in message:
+        yield from message["reasoning_details"]
+    elif thought := message.get("reasoning_content"):
         yield {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": thought}]}
     if text:
-        yield {"type": "message", "role": role, "content": text}
+        yield {"type": "message", "role": role, "content": parts(prompt, number, "input_text")}
     for call in message.get("tool_calls", ()):
         yield {"type": "function_call", "call_id": call["id"], **call["function"]}
 
 
 def content(prompt: Prompt) -> dict[str, Any]:
-    """Caching needs no marks here. Left alone, the hosted API would keep every reply."""
-    body = {"input": [item for message in prompt.messages for item in _items(message)], "store": False}
+    """Left alone, the hosted API would keep every reply."""
+    body = {
+        "input": [item for number in range(len(prompt.messages)) for item in _items(prompt, number)],
+        "store": False,
+    }
+    body |= {"include": ["reasoning.encrypted_content"]} if prompt.keeps_reasoning else {}
     return body | (
         {"tools": [{"type": "function", **tool["function"]} for tool in prompt.tools]} if prompt.tools else {}
     )
@@ -70,14 +83,21 @@ class ResponsesReader:
                 return False
             reply.token(now, str(event.delta))
             return True
-        if kind in _THOUGHTS and event.delta:
-            reply.token(now, thought=event.delta)
-        elif kind in _CALLS and event.delta:
+        if kind in _CALLS and event.delta:
             reply.token(now, call=reply.call(event.item_id, None, None, event.delta))
+        elif event.delta:  # reasoning, which has many names
+            reply.unknown({kind: event.delta}, now)
         elif kind == "response.output_item.added":
             _take_call(item, reply, now)
         elif kind == "response.output_item.done" and item.get("type") == "function_call":
             reply.calls_whole_at = now
+            call = reply.calls.get(str(item.get("id") or item.get("call_id")))
+            if call is None:
+                _take_call(item, reply, now)
+            elif not call.pieces:  # some servers give the arguments only here
+                reply.token(now, call=call.add(item.get("call_id"), None, item.get("arguments")))
+        elif kind == "response.output_item.done" and item.get("type") == "reasoning":
+            reply.kept[len(reply.kept)] = item
         elif kind in _ENDS:
             self._end(event.response or {}, kind.removeprefix("response."), reply, now)
         elif event.object == "response":  # a whole reply, not streamed
@@ -95,8 +115,8 @@ class ResponsesReader:
         if status == "failed" or response.get("error"):
             return reply.error(response.get("error") or "the response failed")
         why = next((str(each.get("reason")) for each in _objects([response.get("incomplete_details")])), "length")
-        cut = why.replace("max_output_tokens", "length")
-        reply.finish(cut if status == "incomplete" else "tool_calls" if reply.calls else UNSAID, now)
+        status, why = ("incomplete", str(status)) if status not in ("completed", "incomplete") else (status, why)
+        reply.finish(why if status == "incomplete" else "tool_calls" if reply.calls else UNSAID, now)
         reply.close()
 
     def usage(self) -> Usage:
@@ -104,6 +124,7 @@ class ResponsesReader:
             input=count(self._usage, "input_tokens") or None,
             output=count(self._usage, "output_tokens") or None,
             cached=count(self._usage, "input_tokens_details", "cached_tokens"),
+            written=count(self._usage, "input_tokens_details", "cache_write_tokens") or None,
             reasoning=count(self._usage, "output_tokens_details", "reasoning_tokens") or None,
         )
 
@@ -121,8 +142,9 @@ def _take_call(item: dict[str, Any], reply: Reply, now: float) -> None:
 def _take_whole(items: list[dict[str, Any]], reply: Reply, now: float) -> None:
     for item in items:
         _take_call(item, reply, now)
-        parts = _objects(item.get("content")) or _objects(item.get("summary"))
-        if text := "".join(str(part.get("text") or part.get("refusal") or "") for part in parts):
+        reply.kept |= {len(reply.kept): item} if item.get("type") == "reasoning" else {}
+        pieces = _objects(item.get("content")) or _objects(item.get("summary"))
+        if text := "".join(str(part.get("text") or part.get("refusal") or "") for part in pieces):
             reply.token(now, *(("", text) if item.get("type") == "reasoning" else (text,)))
 
 

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -16,11 +17,15 @@ import psutil
 
 GRACE_S = 10
 _PR_SET_CHILD_SUBREAPER = 36
+_CAUSE = re.compile(rb"(?i:out of memory|failed to allocate)|\b[A-Za-z.]+(Error|Exception)(?=:)")
 
 
-def _copy(output: IO[bytes], log_path: str, hidden: dict[str, str]) -> None:
+def _copy(output: IO[bytes], log_path: str, hidden: dict[str, str], is_private: threading.Event) -> None:
+    """Once private prompts are sent, only the kind of an error is kept, since any line might quote one."""
     with open(log_path, "ab", buffering=0) as log:
         for line in iter(lambda: output.readline(1 << 20), b""):
+            if is_private.is_set():
+                line = cause[0] + b"\n" if (cause := _CAUSE.search(line)) else b""
             for secret, stand_in in hidden.items():
                 line = line.replace(secret.encode(), stand_in.encode())
             with contextlib.suppress(OSError):  # on a full disk, keep draining so that the server never blocks
@@ -41,12 +46,15 @@ def main() -> int:
     if sys.platform == "linux":  # orphans become our children, so that a daemon cannot slip away
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     server = subprocess.Popen(order["argv"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    copier = threading.Thread(target=_copy, args=(server.stdout, order["log"], order["hidden"]), daemon=True)
+    over, is_private = threading.Event(), threading.Event()
+    copier = threading.Thread(
+        target=_copy, args=(server.stdout, order["log"], order["hidden"], is_private), daemon=True
+    )
     copier.start()
-    over = threading.Event()
 
     def wait_for_stdin() -> None:
-        os.read(0, 1)
+        while os.read(0, 1):
+            is_private.set()
         over.set()
 
     threading.Thread(target=wait_for_stdin, daemon=True).start()

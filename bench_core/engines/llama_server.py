@@ -6,11 +6,15 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from bench_core.engines.server import HOST, free_port
 from bench_core.errors import Unavailable
 from bench_core.inputs.text import sha256_of
 from bench_core.study.targets import LlamaSettings
+
+MOST_SLOTS = 64  # that every build allows
+_USUAL_TOKEN_BYTES = 1 << 18
 
 
 class Needs(Struct):
@@ -19,6 +23,23 @@ class Needs(Struct):
     streams: int
     context: int
     prefix_cache: bool
+    is_elastic: bool = False  # the load sets no limit of its own, so `streams` is only the most that could be of use
+
+
+def within_memory(settings: LlamaSettings, needs: Needs, model: Path, memory_bytes: int) -> Needs:
+    """As many slots as half of the memory beside the weights can hold."""
+    with model.open("rb") as file:
+        head = file.read(1 << 16)
+
+    def size(name: bytes) -> int:
+        found = re.search(rb"\.%b\x04\0\0\0(.{4})" % name, head, re.S)
+        return int.from_bytes(found[1], "little") if found else 0
+
+    heads = size(b"head_count") or 1
+    width = (size(b"key_length") or size(b"embedding_length") // heads) * (size(b"head_count_kv") or heads)
+    token_bytes = 2 * 2 * size(b"block_count") * width or _USUAL_TOKEN_BYTES  # a key and a value, of 16 bits each
+    fitting = (memory_bytes - model.stat().st_size) // 2 // (token_bytes * sized(settings, needs)[1])
+    return structs.replace(needs, streams=max(1, min(needs.streams, fitting)))
 
 
 def sized(settings: LlamaSettings, needs: Needs) -> tuple[int, int]:
@@ -40,7 +61,7 @@ def flags(settings: LlamaSettings, needs: Needs, help_text: str | None) -> tuple
         "--cache-type-v": settings.kv_type,
         "--no-mmap": not settings.mmap,
         # Every open connection holds an HTTP thread; too few would queue requests where nothing sees them.
-        "--threads-http": max(needs.streams, slots) + 16,
+        "--threads-http": max(needs.streams, slots) * (4 if needs.is_elastic else 1) + 16,
         "--jinja": True,
         "--metrics": True,
         "--no-context-shift": True,  # or a long prompt is cut and still answered with 200
@@ -64,10 +85,14 @@ def flags(settings: LlamaSettings, needs: Needs, help_text: str | None) -> tuple
     return words, lacking
 
 
-def ask(binary: str, flag: str, env: dict[str, str] | None = None) -> str:
+def ask(binary: str, flag: str, *more: str, env: dict[str, str] | None = None) -> str:
     try:
         said = subprocess.run(
-            [binary, flag], capture_output=True, timeout=60, stdin=subprocess.DEVNULL, env=os.environ | (env or {})
+            [binary, flag, *more],
+            capture_output=True,
+            timeout=60,
+            stdin=subprocess.DEVNULL,
+            env=os.environ | (env or {}),
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Unavailable(f"{Path(binary).name} {flag} did not run ({type(error).__name__})") from None
@@ -89,3 +114,9 @@ def cpu_features(system_info: str) -> list[str] | None:
     """The CPU features that a build was made for, from llama.cpp's own description."""
     line = re.search(r"\bCPU : (.*)", system_info)
     return re.findall(r"(\w+) = 1", line[1]) if line else None
+
+
+def built_for(binary: str) -> list[str] | None:
+    """Asked for a model that is not there, a build describes itself and ends."""
+    said = ask(binary, "--model", os.devnull, "--host", HOST, "--port", str(free_port()))
+    return cpu_features(said)

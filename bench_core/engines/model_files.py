@@ -7,7 +7,7 @@ import re
 import shutil
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,8 @@ def find(target: Target) -> Source:
     if repo in convert.MODELS and target.revision and (made := _converted(target, target.revision)).exists():
         return Source(repo, target.revision, [], made)
     with _hub(repo) as hub:
+        if cached := _cached_ggufs(repo, target):
+            return Source(repo, str(target.revision), cached)
         info = hub.HfApi().model_info(repo, revision=target.revision)
         if repo in convert.MODELS:
             source = Source(repo, info.sha, list(convert.FILES), _converted(target, info.sha))
@@ -82,6 +84,21 @@ def find(target: Target) -> Source:
                     hub.get_hf_file_metadata(hub.hf_hub_url(repo, name, revision=info.sha)).size or 0
                 )
     return source
+
+
+def _cached_ggufs(repo: str, target: Target) -> list[str]:
+    """A pinned commit cannot change, so its files need no network once they are here."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    if not re.fullmatch("[0-9a-f]{40}", target.revision or ""):
+        return []
+    snapshot = Path(HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots", str(target.revision))
+    with suppress(BadInput):
+        names = [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*.gguf") if path.exists()]
+        chosen = choose_gguf(repo, names, target.quantization)
+        shards = _SHARD.search(chosen[0])
+        return chosen if len(chosen) == (int(shards[0][-5:]) if shards else 1) else []
+    return []
 
 
 def choose_gguf(repo: str, names: list[str], quantization: str | None) -> list[str]:

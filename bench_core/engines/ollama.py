@@ -48,7 +48,7 @@ def parameters(settings: LlamaSettings) -> dict[str, Any]:
 
 
 def build(binary: str, address: str) -> str | None:
-    version = re.search(r"version is (\S+)", llama_server.ask(binary, "--version", {"OLLAMA_HOST": address}))
+    version = re.search(r"version is (\S+)", llama_server.ask(binary, "--version", env={"OLLAMA_HOST": address}))
     return version[1] if version else None
 
 

@@ -51,6 +51,14 @@ def hidden_texts(*paths: Path | None, key: str | None = None) -> dict[str, str]:
     """What must not reach the record, longest first, each with what stands in for it."""
     folders = [Path(sys.prefix), Path.cwd(), Path.home(), *(path.parent for path in paths if path)]
     hidden = {f"{folder}{os.sep}": "" for folder in folders if folder.parent != folder}
+    addresses = (
+        each.address for card in psutil.net_if_addrs().values() for each in card if each.family == socket.AF_INET
+    )
+    hidden |= {
+        name: "[host]"
+        for name in (*addresses, socket.gethostname())
+        if name not in (HOST, "localhost") and len(name) > 6
+    }
     hidden |= secrets() | ({key: "[key]"} if key else {})
     return dict(sorted(hidden.items(), key=lambda item: -len(item[0])))
 
@@ -111,6 +119,12 @@ class Server:
     @property
     def url(self) -> str:
         return f"http://{HOST}:{self.port}/v1"
+
+    def stop_logging(self) -> None:
+        assert self.guard.stdin
+        with contextlib.suppress(OSError):
+            self.guard.stdin.write(b"\n")
+            self.guard.stdin.flush()
 
     def output(self) -> str:
         with self.log.open("rb") as log:

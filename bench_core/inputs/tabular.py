@@ -36,6 +36,7 @@ class Rows:
     file: str
     header: list[str]
     rows: Lines
+    line: int = 1  # of the header
 
     def column(self, *names: str) -> int | None:
         """The position of the first of these names that the header has."""
@@ -55,11 +56,23 @@ def has_any(names: Iterable[str]) -> IsHeader:
 
 def read_rows(path: Path, limit: int, is_header: IsHeader, wanted: str) -> Rows:
     """`wanted` says in words what `is_header` looks for."""
+    first, *others = read_tables(path, limit, is_header, wanted)
+    if others:
+        raise BadInput(f"{path.name}:{others[0].line}: a second table starts here. Keep one table in a file.")
+    return first
+
+
+def read_tables(path: Path, limit: int, is_header: IsHeader, wanted: str) -> list[Rows]:
+    """A Markdown page may hold several that have such a header."""
     if kind_of(path) in JSON_SUFFIXES:
-        return json_rows(path, json_values(path, read_text(path, limit)))
+        return [json_rows(path, json_values(path, read_text(path, limit)))]
     if kind_of(path) == ".parquet":
-        return _parquet(path, limit)
-    lines = _sheet(path, limit, is_header) if kind_of(path) in SHEET_SUFFIXES else _text(path, limit, is_header)
+        return [_parquet(path, limit)]
+    found = [_sheet(path, limit, is_header)] if kind_of(path) in SHEET_SUFFIXES else _text(path, limit, is_header)
+    return [_under_header(path, lines, is_header, wanted) for lines in found]
+
+
+def _under_header(path: Path, lines: Lines, is_header: IsHeader, wanted: str) -> Rows:
     start = _header_at(lines, is_header)
     if start is None:
         seen = ", ".join(str(cell) for cell in lines[0][1])[:120] if lines else ""
@@ -77,7 +90,7 @@ def read_rows(path: Path, limit: int, is_header: IsHeader, wanted: str) -> Rows:
         cells = (cells + [""] * len(header))[: len(header)]
         if [str(cell).strip() for cell in cells] != header:
             rows.append((line, cells))
-    return _checked(Rows(path.name, header, rows))
+    return _checked(Rows(path.name, header, rows, lines[start][0]))
 
 
 def json_rows(path: Path, values: list[tuple[int, Any]]) -> Rows:
@@ -169,13 +182,13 @@ def _sheet(path: Path, limit: int, is_header: IsHeader) -> Lines:
     return sheets[fitting[0]] if fitting else next(iter(sheets.values()), [])
 
 
-def _text(path: Path, limit: int, is_header: IsHeader) -> Lines:
+def _text(path: Path, limit: int, is_header: IsHeader) -> list[Lines]:
     text = re.sub(r"\r\n?", "\n", read_text(path, limit))
     if kind_of(path) not in (".csv", ".tsv") and re.search(r"^ *\|? *:?-+:? *\|[ :|-]*$", text, re.M):
-        return _markdown(path, text, is_header)
+        return _markdown(text, is_header)
     csv.field_size_limit(limit)
     if stated := re.match(r'"?sep=(.)"?\s*[\r\n]', text):
-        return list(_delimited(path, text, stated[1]))[1:]
+        return [list(_delimited(path, text, stated[1]))[1:]]
 
     def header_width(separator: str) -> int:
         head = list(islice(_delimited(path, text, separator, strict=False), HEADER_WITHIN_ROWS))
@@ -184,7 +197,7 @@ def _text(path: Path, limit: int, is_header: IsHeader) -> Lines:
 
     # A one-column file shows no separator. Its suffix decides, so that an unquoted one is refused and not cut.
     separators = "\t,;|" if kind_of(path) == ".tsv" else ",;\t|"
-    return list(_delimited(path, text, max(separators, key=header_width)))
+    return [list(_delimited(path, text, max(separators, key=header_width)))]
 
 
 def _delimited(path: Path, text: str, separator: str, strict: bool = True) -> Iterator[tuple[int, list[Any]]]:
@@ -210,15 +223,15 @@ def _swallows_rows(cells: list[str]) -> bool:
     return len(cells) > 1 < len(lines) and all(x.count("\t") == len(cells) - 1 and x[0] != "\t" for x in lines)
 
 
-def _markdown(path: Path, text: str, is_header: IsHeader) -> Lines:
+def _markdown(text: str, is_header: IsHeader) -> list[Lines]:
     tables: list[Lines] = [[]]
     for line, row in enumerate(text.split("\n"), 1):
         if "|" not in row:
             tables += [[]] if row.strip() else []
-        elif not re.fullmatch(r"[\s:|-]+", row):
+        elif re.fullmatch(r"[\s:|-]+", row):  # under a header
+            tables += [[tables[-1].pop()]] if len(tables[-1]) > 2 and "--" in row else []
+        else:
             cells = re.split(r"(?<!\\)\|", row.strip().removeprefix("|").removesuffix("|"))
             tables[-1].append((line, [re.sub(r"\\(\W)", r"\1", cell.strip().strip("*`")) for cell in cells]))
     fitting = [table for table in tables if _header_at(table, is_header) is not None]
-    if len(fitting) > 1:
-        raise BadInput(f"{path.name}:{fitting[1][0][0]}: a second table starts here. Keep one table in a file.")
-    return fitting[0] if fitting else max(tables, key=len)
+    return fitting or [max(tables, key=len)]

@@ -16,6 +16,7 @@ from bench_core.errors import BadInput
 from bench_core.inputs.text import sha256_of
 from bench_core.record import upgrade
 from bench_core.record.schema import FORMAT, METHOD, Point
+from bench_core.study import places
 from bench_core.study.model import Study
 
 MANIFEST, SUMMARY = "manifest.json", "summary.json"
@@ -118,9 +119,10 @@ def read_manifest(folder: Path) -> Manifest:
         raise BadInput(f"{folder / MANIFEST} is damaged: {error}") from None
 
 
-def pinned_study(manifest: Manifest, folder: Path) -> Study:
+def pinned_study(manifest: Manifest, folder: Path, to_measure: bool = False) -> Study:
+    """Only `to_measure` does it get its real hosts and commands back, so that no report can show them."""
     try:
-        return Study.from_pinned(manifest.plan.study, folder)
+        return Study.from_pinned(places.restored(manifest.plan.study) if to_measure else manifest.plan.study, folder)
     except (ValueError, LookupError):
         raise BadInput(f"{folder / MANIFEST} holds a plan that this benchbook cannot read.") from None
 

@@ -78,3 +78,9 @@ def describe() -> dict[str, Any]:
         "memory_bytes": psutil.virtual_memory().total,
         "packages": packages,
     }
+
+
+def unused_feature(built: list[str] | None, offered: list[str]) -> str | None:
+    """A vector extension that the CPU has, and the build lacks."""
+    names = {"avx2": "AVX2", "asimddp": "DOTPROD"}
+    return next((name for flag, name in names.items() if flag in offered and name not in (built or [name])), None)

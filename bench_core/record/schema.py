@@ -13,6 +13,7 @@ METHOD = 1  # of measuring: runs of different methods are never compared
 ANALYSIS = 4  # of the figures and checks, which are recomputed from the rows
 # The client ended these requests, so they say nothing about the target: neither a success nor a failure.
 UNJUDGED = ("cancelled", "lost")
+CONFIRMING_TIMES = 4  # as long as a search's other trials
 
 
 class Point(Struct, kw_only=True):
@@ -27,6 +28,7 @@ class Point(Struct, kw_only=True):
     axes: dict[str, Any] = {}
     recipe: Recipe = field(default_factory=Recipe)
     step_of: str | None = None  # the id of the search that tried this point
+    confirms: bool = False  # it is the longer trial of the load that its search had found
     sampling: dict[str, Any] = {}
     load: str  # rounds, closed, open or users
     input_tokens: int | None = None
@@ -66,18 +68,21 @@ class Point(Struct, kw_only=True):
         """The same point, as one of its loads sees it."""
         if label == next(iter(self.recipe.loads)):
             return self
-        same = ("id", "family", "scenario", "target", "notebook", "setting", "axes", "step_of", "sampling")
+        same = ("id", "family", "scenario", "target", "notebook", "setting", "axes", "step_of", "confirms", "sampling")
         return Point.of(self.recipe.led_by(label), **{name: getattr(self, name) for name in same})
 
-    def step(self, level: float) -> "Point":
+    def step(self, level: float, confirms: bool = False) -> "Point":
         """A search has one point in the plan, and one more for each load that it tries."""
         assert self.traits.VARIED
         name, axis, is_whole = self.traits.VARIED
         level = round(level) if is_whole else level
+        ending = f"-{name}{level:g}" + "-long" * confirms
+        longer = {"duration_s": CONFIRMING_TIMES * (self.recipe.main.duration_s or 0)} if confirms else {}
         return Point.of(
-            structs.replace(self.recipe.with_main(**{name: level}), search=None),
-            id=f"{self.id}-{name}{level:g}".replace("/-", "/"),
-            setting=f"{self.setting}-{name}{level:g}".removeprefix("-"),
+            structs.replace(self.recipe.with_main(**{name: level}, **longer), search=None),
+            id=f"{self.id}{ending}".replace("/-", "/"),
+            setting=f"{self.setting}{ending}".removeprefix("-"),
+            confirms=confirms,
             axes=self.axes | {axis: level},
             step_of=self.id,
             **{name: getattr(self, name) for name in ("family", "scenario", "target", "notebook", "sampling")},
@@ -129,6 +134,10 @@ class Request(Struct, kw_only=True, omit_defaults=True, gc=False):
     unexplained_tokens: int | None = None  # what usage counts beyond the events; negative if it counts too few
     lump_tokens: int | None = None  # the most that arrived at one moment, if more than one
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    usage_conflict: str | None = None  # why some of the server's counts were set aside
+    unread_field: str | None = None  # one that we do not know, in which text came
+    degenerate: bool | None = None  # its text repeats itself, or is no text
     reasoning_tokens: int | None = None
     hidden_tokens: int | None = None
     engine_prefill_s: float | None = None
@@ -159,6 +168,7 @@ class Sample(Struct, kw_only=True, omit_defaults=True):
     target: str
     source: str  # engine, client, nvml or prometheus
     device: str = ""  # a GPU; empty for a whole process or server
+    page: int | None = None  # which of the target's metrics pages
     cpu_percent: float | None = None
     rss_bytes: float | None = None
     power_w: float | None = None
@@ -209,6 +219,7 @@ class Block(Struct, kw_only=True, tag="block"):
     status: str = "started"
     met: int | None = None  # requests of a capacity trial that met its limits
     judged: int | None = None  # and all that were held to them
+    backlog_grew: bool = False
     workers: list[Health] = []
     counted: Counted | None = None
     retry: int = 0  # after an outage; the rows from before `started_s` are then superseded

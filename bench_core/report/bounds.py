@@ -26,11 +26,15 @@ def _share(step: Summary) -> str:
     return f"{words.percent(step.attainment or 0)} of {_count(step):,} {'turns' if step.users else 'requests'}"
 
 
+def _why(missed: Summary) -> str:
+    return "its queue kept growing" if missed.backlog_grew else f"{_share(missed)} met it"
+
+
 def bound(found: dict[str, Any], met: Summary | None, missed: Summary | None, steps: list[Summary]) -> tuple[str, str]:
     """A few words for a heading, and the sentence. Each follows the target's name."""
     if found["contradiction"]:
         return "gave contradictory results under load", f"has no result: {found['contradiction']}."
-    if missed and missed.requests_rate_limited and missed.requests_rate_limited >= missed.requests_failed / 2:
+    if missed and found["rate_limited"]:
         limited = f"was rate-limited at {_load(missed)}, which shows the provider's quota and not its capacity"
         return (
             f"was rate-limited at {_load(missed)}",
@@ -42,16 +46,18 @@ def bound(found: dict[str, Any], met: Summary | None, missed: Summary | None, st
         ending = "the lightest load that gave a result" if found["unchecked_steps"] else "the lightest load tried"
         return (
             f"missed the SLO even at {_load(missed)}",
-            f"missed the SLO at {_load(missed)}, {ending} ({_share(missed)} met it).",
+            f"missed the SLO at {_load(missed)}, {ending} ({_why(missed)}).",
         )
     assert met.slo
     beyond = "No heavier load gave a result" if _is_heavier_tried(met, steps) else "No heavier load was tried"
     if missed:
         between = (
-            "nothing between gave a result" if _is_heavier_tried(met, steps, missed) else "nothing between was tried"
+            f"nothing between {'was confirmed' if met.confirms else 'gave a result'}"
+            if _is_heavier_tried(met, steps, missed)
+            else "nothing between was tried"
         )
         between = "" if met.users and missed.users == met.users + 1 else f"; {between}"
-        beyond = f"It missed the SLO at {_load(missed)} ({_share(missed)}){between}"
+        beyond = f"It missed the SLO at {_load(missed)} ({_why(missed)}){between}"
     wanted = words.percent(met.slo["attainment"])
     if _count(met) < fewest_to_show(met.slo["attainment"]):
         few = f"had {_share(met)} within the limits at {_load(met)}, too few to show {wanted}"
@@ -71,8 +77,9 @@ def _is_heavier_tried(met: Summary, steps: list[Summary], below: Summary | None 
 
 
 def columns(found: dict[str, Any], by_id: dict[str, Summary]) -> dict[str, Any]:
-    has_met = found["max_rate_rps"] or found.get("max_users")
-    met, missed = by_id[found["point"]] if has_met else None, by_id.get(found["missed_point"])
+    met, missed = by_id.get(found["met_point"]), by_id.get(found["missed_point"])
     heading, sentence = bound(found, met, missed, [by_id[name] for name in found["tried"]])
-    is_known = not found["contradiction"] and not heading.startswith(("was measured too", "has no"))
+    is_known = not (found["contradiction"] or found["rate_limited"]) and not heading.startswith(
+        ("was measured too", "has no")
+    )
     return {"heading": heading, "sentence": sentence, "size": float(is_known)}

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from bench_core import metrics
 from bench_core.analysis.checks import CHECKS
-from bench_core.analysis.summary import BASES, Summary
+from bench_core.analysis.definitions import BASES
+from bench_core.analysis.summary import Summary
 from bench_core.report import words
 from bench_core.report.columns import declared, quantity
 

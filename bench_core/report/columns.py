@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from bench_core.analysis import summary
-from bench_core.analysis.summary import Quantity
+from bench_core.analysis.definitions import TIMES, Quantity
 from bench_core.errors import BadInput, suggest
 
 # For each unit in which figures are stored: the units in which they may be shown, and the factor.
@@ -16,7 +16,7 @@ UNITS: dict[str, dict[str, float]] = {
 }
 # The columns of the other frames, and the usual facts.
 QUANTITIES = summary.QUANTITIES | {
-    **{f"{name}_s": what for name, what in summary.TIMES.items()},
+    **{f"{name}_s": what for name, what in TIMES.items()},
     "first_chunk_s": Quantity("First chunk", "s"),
     "last_token_s": Quantity("Last token", "s"),
     "gap_s": Quantity("Gap", "s"),

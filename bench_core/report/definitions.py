@@ -7,7 +7,7 @@ from html import escape
 
 from bench_core import metrics
 from bench_core.analysis import conversations, resources, speed
-from bench_core.analysis.summary import BASES
+from bench_core.analysis.definitions import BASES
 from bench_core.report.columns import QUANTITIES
 
 # The first pattern that fits a metric's name gives its code.

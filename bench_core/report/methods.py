@@ -6,9 +6,10 @@ from urllib.parse import quote
 from msgspec import structs
 
 from bench_core.analysis.comparisons import grouped
+from bench_core.analysis.definitions import BASES
 from bench_core.analysis.loading import Run
 from bench_core.analysis.runs import Runs
-from bench_core.analysis.summary import BASES, Summary
+from bench_core.analysis.summary import Summary
 from bench_core.record.schema import Start
 from bench_core.report.output import Output
 from bench_core.report.table import build

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from bench_core.analysis.definitions import Quantity
 from bench_core.analysis.statistics import is_absurd
-from bench_core.analysis.summary import Quantity, Summary
+from bench_core.analysis.summary import Summary
 from bench_core.errors import BadInput
 from bench_core.report import columns as naming
 from bench_core.report import words
@@ -120,7 +121,15 @@ def build(
     with_counts: bool = True,
 ) -> Table:
     """Columns that no row can fill are left out. The caption speaks of `points`."""
-    own = naming.declared(points)
+    own, over = naming.declared(points), {point.id: point.over_timeout for point in points if point.over_timeout}
+    rows = (
+        [
+            {**row, **{key: f"over {words.limit(s)}" for key, s in over.get(row.get("id", ""), {}).items()}}
+            for row in rows
+        ]
+        if over
+        else rows
+    )
     made = {key: _column(key, spec, rows, own) for key, spec in columns.items() if is_filled(key, rows)}
     has_intervals = any(cell.half_width is not None for _, cells in made.values() for cell in cells)
     text = caption(points, made, note, has_intervals, with_counts)

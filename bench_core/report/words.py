@@ -317,6 +317,8 @@ def points_apart(difference: float, low: float, high: float) -> str:
 
 def _result(row: Any) -> str:
     verdict = row.verdict.replace("_", " ")
+    if row.is_unfair:
+        return f"not compared: {row.reason}"
     if row.metric == "accuracy":
         return f"{points_apart(row.difference, row.low, row.high)} {verdict}"
     is_shown = known(row.low) and not is_absurd(row.low, row.high)

@@ -1,6 +1,5 @@
 """Readies a pinned plan to be measured again, perhaps on another machine, from its run folder alone."""
 
-import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,8 @@ from bench_core.errors import BadInput, suggest
 from bench_core.record.folder import Manifest
 from bench_core.runner import pinning, sources
 from bench_core.runner.plan import Draft, lacks
-from bench_core.study import address, keys, loader, notebook_file, trusted, yaml_file
-from bench_core.study.fields import locate_in, paths_as_written
+from bench_core.study import address, keys, loader, notebook_file, places, trusted, yaml_file
+from bench_core.study.fields import locate_in
 from bench_core.study.model import Study
 
 _OF_TARGETS = ("url", "metrics_urls", "api_key_env", "model", "binary", "ca_file", "cwd", "tokenizer")
@@ -22,15 +21,14 @@ _ADDRESSES = ("url", "metrics_urls", "api_key_env", "cluster")
 def prepare(run: Path, overrides: Sequence[str], redo: str | None) -> tuple[Draft, Manifest]:
     """Refuses with all that is missing at once. The plan has no points if there is nothing to redo."""
     plan, manifest = pinning.reopen(run)
-    data = copy.deepcopy(manifest.plan.study)
-    written = paths_as_written(data)
+    data = places.restored(manifest.plan.study)
     for override in overrides:
-        written |= paths_as_written(_override(data, override))
+        _override(data, override)
     if overrides:
         document = yaml_file.Document(data, run.resolve(), {(): "--set"})
         plan.loaded.study = loader.validate(Study, data, document, (), pinned=True)
         pinning.hold_revisions(plan, manifest)
-    plan.loaded.paths, plan.loaded.texts = written, sources.stored_texts(run)
+    plan.loaded.texts = sources.stored_texts(run)
     asked = f"--from {manifest.id}" + (f" --redo {redo}" if redo else "")
     plan.loaded.overrides += [asked, *(f"--set {text}" for text in overrides)]
     if redo:
@@ -42,8 +40,8 @@ def prepare(run: Path, overrides: Sequence[str], redo: str | None) -> tuple[Draf
     return plan, manifest
 
 
-def _override(data: dict[str, Any], override: str) -> Any:
-    """Changes where something is found, and never what is measured. Returns the value as written."""
+def _override(data: dict[str, Any], override: str) -> None:
+    """Changes where something is found, and never what is measured."""
     name, equals, text = override.partition("=")
     owner, _, key = name.strip().rpartition(".")
     if not equals or key not in (*_OF_TARGETS, *_OF_SCENARIOS):
@@ -61,7 +59,7 @@ def _override(data: dict[str, Any], override: str) -> Any:
         raise BadInput(f"--set {name}: there is no such notebook outside a run folder, and none inside is executed.")
     if name.strip() == "report.notebook":
         data["report_notebook"] = value
-        return written
+        return
     if key in _OF_SCENARIOS:
         holders = {scenario["name"]: [scenario] for scenario in data["scenarios"]}
     else:
@@ -75,7 +73,6 @@ def _override(data: dict[str, Any], override: str) -> Any:
         raise BadInput(f"--set {name}: the run has no {kind} '{owner}'; {suggest(owner, holders)}")
     for holder in holders[owner]:
         _replace(holder, key, value, written, f"--set {name}")
-    return written
 
 
 def _replace(holder: dict[str, Any], key: str, value: Any, written: Any, place: str) -> None:

@@ -16,6 +16,7 @@ from bench_core.record import folder, journal, store
 from bench_core.record.folder import Manifest
 from bench_core.record.schema import End, Start
 from bench_core.runner.plan import Draft
+from bench_core.study import places
 from bench_core.study.loader import Loaded
 from bench_core.worker.job import LOOK, Job
 from bench_core.worker.spend import Spend, billed
@@ -27,7 +28,14 @@ def _spent(run: Path, plan: Draft) -> Spend:
     """From the rows of every part and attempt so far."""
     spend = Spend()
     names = ["attempt", "target", "status", "sent_s", "ended_s"]
-    names += ["input_tokens", "output_tokens", "input_tokens_asked", "output_tokens_asked"]
+    names += [
+        "input_tokens",
+        "output_tokens",
+        "input_tokens_asked",
+        "output_tokens_asked",
+        "cached_tokens",
+        "cache_write_tokens",
+    ]
     for family, scenario in dict.fromkeys((point.family, point.scenario) for point in plan.points):
         part = run / folder.part_name(family, scenario)
         hours: dict[tuple[int, str], list[float]] = {}  # the first and last sign of life, by attempt and target
@@ -37,7 +45,7 @@ def _spent(run: Path, plan: Draft) -> Spend:
             columns = (batch[name].to_pylist() for name in names)
             for attempt, target, status, sent_s, ended_s, *counts in zip(*columns, strict=True):
                 used = billed(status, (counts[0], counts[1]), (counts[2], counts[3]))
-                spend.add(plan.study.target(family, target), used)
+                spend.add(plan.study.target(family, target), used, cached=(counts[4] or 0, counts[5] or 0))
                 span = hours.setdefault((attempt, target), [sent_s, sent_s])
                 span[1] = max(span[1], sent_s + (ended_s or 0))
         for (_, target), (first_s, last_s) in hours.items():
@@ -46,7 +54,8 @@ def _spent(run: Path, plan: Draft) -> Spend:
 
 
 def _job(run: Path, manifest: Manifest, family: str, scenario: str) -> Job:
-    plan = Draft(Loaded(folder.pinned_study(manifest, run)), manifest.plan.points, left_out=manifest.plan.left_out)
+    study = folder.pinned_study(manifest, run, to_measure=True)
+    plan = Draft(Loaded(study), manifest.plan.points, left_out=manifest.plan.left_out)
     points = [point for point in plan.points if (point.family, point.scenario) == (family, scenario)]
     job = Job(
         part=str(run / folder.part_name(family, scenario)),
@@ -68,10 +77,13 @@ def _job(run: Path, manifest: Manifest, family: str, scenario: str) -> Job:
                 model_files.fetch_tokenizer(target.tokenizer, pin["tokenizer"].get("revision"))[0]
             )
     for other in dict.fromkeys(point.scenario for point in plan.points if point.family == family):
-        starts = (
+        starts = [
             entry for entry in journal.read_log(run / folder.part_name(family, other)) if isinstance(entry, Start)
-        )
+        ]
         job.reached += [start.target for start in starts if not start.skipped]
+        job.providers |= {
+            start.target: start.preflight["provider"] for start in starts if "provider" in start.preflight
+        }
     if plan.study.budget:
         job.spend = _spent(run, plan)
     return job
@@ -113,7 +125,7 @@ def measure_part(
                 part,
                 job.attempt,
                 worker.returncode,
-                scrub(errors.read(1 << 20).decode(errors="replace"), hidden_texts()),
+                scrub(errors.read(1 << 20).decode(errors="replace"), places.of(job.study) | hidden_texts()),
             )
     with contextlib.suppress(OSError):  # on a full disk the journals stay, and read just as well
         store.seal(part)

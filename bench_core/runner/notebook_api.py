@@ -65,7 +65,6 @@ def plan(scenario: str | type[Scenario], parameters: Mapping[str, Any]) -> Noteb
     drafted.notes += remarks
     if running := running_notebook():
         drafted.loaded.texts |= sources.notebook_texts([running.path])
-        drafted.loaded.paths.pop(running.path, None)  # we found that one, and nobody wrote it
     return NotebookPlan(preview.describe(drafted, with_commands=False), draft=drafted, names=parameters)
 
 

@@ -12,7 +12,7 @@ from bench_core.record import folder
 from bench_core.record.folder import Manifest
 from bench_core.runner import lifecycle, notebooks, pinning, preview, progress, publishing, terminal
 from bench_core.runner.measuring import measure_part
-from bench_core.runner.plan import Draft
+from bench_core.runner.plan import Draft, untuned
 from bench_core.runner.terminal import say
 from bench_core.study import notebook_file
 from bench_core.study.fields import OWN_RUN_VARIABLE
@@ -24,6 +24,8 @@ INTERRUPTED = 130
 def start(plan: Draft, out: Path | None, earlier: Manifest | None = None) -> int:
     run, manifest = pinning.pin(plan, out, earlier)
     say(preview.describe(plan, with_commands=False), error=True)
+    for note in untuned(plan):
+        say(f"Note: {note}", error=True)
     return _orchestrate(run, manifest, plan, lifecycle.parts_of(manifest))
 
 

@@ -14,7 +14,7 @@ from bench_core.record.folder import Manifest, Plan
 from bench_core.record.schema import ANALYSIS, FORMAT, METHOD
 from bench_core.runner import sources
 from bench_core.runner.plan import Draft, lacks
-from bench_core.study import notebook_file, trusted, workspace
+from bench_core.study import notebook_file, places, trusted, workspace
 from bench_core.study.loader import Loaded
 from bench_core.study.model import Study
 from bench_core.study.scenario import PinnedScenario
@@ -128,15 +128,15 @@ def pin(
     inputs |= {f"{name}.notebook": notebook_file.read(path).fingerprint for name, path in notebooks.items()}
     texts = plan.loaded.texts | sources.notebook_texts(notebooks.values())
     folder.create(run)
-    sources.write_texts(run, texts)
+    sources.write_texts(run, texts, places.of(plan.study.model_dump(mode="json")))
     if plan.study.keep_inputs:
         sources.keep_inputs(plan.study, run)
     pinned = Plan(
-        study=plan.study.pinned(run, plan.loaded.paths),
+        study=plan.study.pinned(run),
         points=plan.points,
         left_out=plan.left_out,
-        overrides=plan.loaded.overrides,
-        notes=plan.notes,
+        overrides=places.masked(plan.loaded.overrides),
+        notes=places.masked(plan.notes),
         inputs=inputs,
         models=models,
     )
@@ -177,7 +177,7 @@ def reopen(run: Path) -> tuple[Draft, Manifest]:
         raise BadInput(
             f"the plan in {run / folder.MANIFEST} was changed after it was pinned. Restore it, or start a new run."
         )
-    study = folder.pinned_study(manifest, run)
+    study = folder.pinned_study(manifest, run, to_measure=True)
     points = list(manifest.plan.points)
     plan = Draft(Loaded(study, list(manifest.plan.overrides)), points, manifest.plan.notes, manifest.plan.left_out)
     hold_revisions(plan, manifest)

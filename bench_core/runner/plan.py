@@ -1,27 +1,31 @@
 """From a study to its points, with every check that can be made before anything is sent."""
 
+import math
 import os
 import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bench_core.engines import convert, launch
+from bench_core.engines import convert, launch, llama_server
 from bench_core.engines.event_loop import open_file_limit
 from bench_core.engines.llama_server import Needs
+from bench_core.engines.server import find_program
 from bench_core.errors import BadInput
+from bench_core.record import provenance
 from bench_core.record.folder import part_name
 from bench_core.record.schema import Point
 from bench_core.runner import grid
-from bench_core.study import keys, notebook_file, workspace
+from bench_core.shapes.load import typical
+from bench_core.study import keys, notebook_file, places, workspace
 from bench_core.study.loader import Loaded
 from bench_core.study.model import Study
-from bench_core.study.recipe import Recipe
+from bench_core.study.recipe import Recipe, thinking_budget
 from bench_core.study.scenario import PinnedScenario
 from bench_core.study.targets import Family, Target
-from bench_core.workload.prompts import Materials
+from bench_core.workload.prompts import Materials, usual_history
 
-OPEN_LOOP_SLOTS = 4
+_CACHE_OFF = ("--no-enable-prefix-caching", "--disable-radix-cache")
 _SPARE_FILES = 64
 
 
@@ -58,6 +62,7 @@ class Draft:
             streams=max(_at_once(recipe) for recipe in recipes),
             context=max(self.materials(scenario).context_needed(recipe, generous=True) for recipe in recipes),
             prefix_cache=recipes[0].keeps_cache,
+            is_elastic=any(load.at_once is None for recipe in recipes for load in recipe.loads.values()),
         )
 
     def require_fit(self, family: str, target: Target, limit: float | None, source: str) -> None:
@@ -72,7 +77,10 @@ class Draft:
 
 
 def _at_once(recipe: Recipe) -> int:
-    return sum(load.at_once or OPEN_LOOP_SLOTS for load in recipe.loads.values())
+    """A load with no limit of its own gets a slot for each request that it could have in flight."""
+    loads = recipe.loads.values()
+    unlimited = sum(load.most_in_flight(recipe.timeout_s) for load in loads if load.at_once is None)
+    return sum(load.at_once or 0 for load in loads) + min(unlimited, llama_server.MOST_SLOTS)
 
 
 def draft(loaded: Loaded) -> Draft:
@@ -97,6 +105,7 @@ def draft(loaded: Loaded) -> Draft:
             room = grid.MAX_POINTS - len(plan.points)
             points = grid.points(family.name, scenario.definition, target.name, plan.materials(scenario.name), room)
         _require_budget(plan, family, points[0], target)
+        _require_possible(plan, scenario, target, points)
         plan.points += _in_process(plan, scenario, target, points) if target.engine == launch.IN_PROCESS else points
     if not plan.points:
         raise BadInput(
@@ -105,6 +114,7 @@ def draft(loaded: Loaded) -> Draft:
             )
         )
     plan.notes += _idle_keys(plan)
+    plan.notes += dict.fromkeys(note for materials in plan._materials.values() for note in materials.notes())
     parts = {(point.family, point.scenario) for point in plan.points}
     if len({part_name(*part).casefold() for part in parts}) < len(parts) or len({p.id for p in plan.points}) < len(
         plan.points
@@ -134,6 +144,38 @@ def _idle_keys(plan: Draft) -> Iterator[str]:
                 yield f"{scenario.name}: `{key}` has no effect, because {idle[key]}."
 
 
+def _require_possible(plan: Draft, scenario: PinnedScenario, target: Target, points: list[Point]) -> None:
+    place = f"{plan.loaded.place(scenario.name)}{scenario.name}"
+    if scenario.cluster and target.engine:
+        raise BadInput(
+            f"{place}: workers on a `cluster` cannot reach {target.name}, which starts on this machine's loopback. "
+            "Start it yourself and give its `url`, or remove `cluster`."
+        )
+    for point in points:
+        budget = max(map(thinking_budget, (target.extra_body, point.sampling)))
+        for load in point.recipe.loads.values():
+            if budget and (typical(load.output_tokens) or math.inf) <= budget:
+                raise BadInput(f"{place}: output_tokens must be above {target.name}'s thinking budget of {budget:,}.")
+            if (history := usual_history(load)) > (target.facts.get("context") or math.inf):
+                raise BadInput(
+                    f"{place}: each conversation grows to {history:,} tokens, and {target.name} has a context of "
+                    f"{target.facts['context']:,.0f}. Raise that, or lower `turns` or `length_scale`."
+                )
+    if points[0].recipe.keeps_cache and (flags := set(_CACHE_OFF) & set(target.command)):
+        plan.notes.append(f"{target.name} starts with {min(flags)}, so {scenario.name} measures it with no cache.")
+
+
+def untuned(plan: Draft) -> Iterator[str]:
+    """A note on each llama-server that lacks this CPU's instructions. None that the study names is run for it."""
+    ours = (t for _, t in plan.used() if t.engine == "llama-server" and not (t.binary or launch.missing(t)))
+    for program in {str(find_program(str(launch.program(target)))) for target in ours}:
+        if feature := provenance.unused_feature(llama_server.built_for(program), provenance.cpu()["features"]):
+            yield (
+                f"this llama-server lacks the CPU's {feature}, so it is slow, and the speeds of quantizations will "
+                "not be compared on it. `make engine` builds one that has it."
+            )
+
+
 def _require_budget(plan: Draft, family: Family, point: Point, target: Target) -> None:
     budget, place = plan.study.budget, plan.loaded.place(family.name, target.name)
     if target.api_key_env and point.recipe.is_open_ended and not budget:
@@ -149,7 +191,7 @@ def _require_budget(plan: Draft, family: Family, point: Point, target: Target) -
 def _in_process(plan: Draft, scenario: PinnedScenario, target: Target, points: list[Point]) -> list[Point]:
     """The points that an engine with no server can take."""
     alone = scenario.workers == 1 and not scenario.cluster and scenario.client == "fast"
-    kept = [point for point in points if alone and _at_once(point.recipe) == 1]
+    kept = [point for point in points if alone and [load.at_once for load in point.recipe.loads.values()] == [1]]
     if len(kept) < len(points):
         why = "llama-cpp-python runs in process, one request at a time"
         if target.name not in plan.stand_ins:
@@ -192,6 +234,9 @@ def lacks(plan: Draft) -> list[str]:
         ]
         if target.ca_file and target.ca_file.is_file() and not _is_pem(target.ca_file):
             problems.append(f"ca_file: {target.ca_file.name} holds no PEM certificate")
+        if any(places.STAND_IN.search(str(address)) for address in (target.url, target.metrics_urls)):
+            key = "url" if places.STAND_IN.search(str(target.url)) else "metrics_urls"
+            problems.append(f"the run does not say where {target.name} is. Give --set '{target.name}.{key}=ADDRESS'")
         if target.engine == "local":
             problems.append(str(launch.missing(target)))
         found += [(problem, plan.loaded.place(family, target.name)) for problem in problems]

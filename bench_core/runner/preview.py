@@ -5,22 +5,25 @@ import shlex
 from collections import defaultdict
 from datetime import timedelta
 from pathlib import Path
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from msgspec import structs
+from msgspec.json import encode
 
 from bench_core import metrics
 from bench_core.engines import launch, ollama
-from bench_core.record.schema import Point
+from bench_core.record.schema import CONFIRMING_TIMES, Point
 from bench_core.runner.pinning import notebook_of, report_notebook
 from bench_core.runner.plan import Draft
 from bench_core.runner.progress import SEARCH_STEPS
-from bench_core.shapes.load import typical
+from bench_core.shapes.load import Load, typical
 from bench_core.study import keys
 from bench_core.study.model import Study
 from bench_core.study.targets import Target
+from bench_core.workload.prompts import Material, context_needed, usual_history
 
-_ASSUMED_TOK_S = 50
+_ASSUMED_TOK_S, _ASSUMED_REPLY_TOKENS = 50, 300
 
 
 class _Totals(NamedTuple):
@@ -40,23 +43,45 @@ def _between(least: object, most: object, form: str = ",") -> str:
     return " to ".join(dict.fromkeys(format(amount, form) for amount in (least, most)))
 
 
-def _amounts(plan: Draft, point: Point) -> tuple[int, int, int]:
-    """Requests, input tokens and output tokens of a point. A user's text is taken as four characters a token."""
-    requests, tokens_in, tokens_out = 0, 0.0, 0
-    for load in point.recipe.loads.values():
-        source = plan.materials(point.scenario).of(point.recipe, load)
-        if load.HAS_TURNS:  # open-ended
-            continue
-        count = load.warmup + (len(source.trace) or load.measured or 0)
-        requests += count
-        if source.trace:
-            tokens_in += sum(arrival.input_tokens for arrival in source.trace)
-            tokens_out += sum(arrival.output_tokens for arrival in source.trace)
-        else:
-            each = typical(load.input_tokens) or sum(len(item.text) for item in source.items) / len(source.items) / 4
-            tokens_in += each * count
-            tokens_out += (typical(load.output_tokens) or 0) * count
-    return requests * point.blocks, round(tokens_in * point.blocks), tokens_out * point.blocks
+def _lengths(load: Load, source: Material) -> tuple[float, float]:
+    """The mean tokens in and out of a request. A user's text is taken as four characters a token."""
+    calls: list[Any] = source.trace or [call for traced in source.traced for call in traced.calls]
+    if calls:
+        return fmean(call.input_tokens for call in calls), fmean(call.output_tokens for call in calls)
+    output = typical(load.output_tokens) or _ASSUMED_REPLY_TOKENS
+    if source.recordings:  # a turn sends half of its conversation, on average
+        return fmean(len(encode(each)) for each in source.recordings) / 4 / 2, output
+    if load.HAS_TURNS:
+        return (context_needed(load, source, generous=False) + usual_history(load)) / 2, output
+    return typical(load.input_tokens) or fmean(len(item.text) for item in source.items) / 4, output
+
+
+def _steps(point: Point, is_bound: bool) -> list[Point]:
+    """Of a search that ends at 16 times its start or, for the bound, at its highest load."""
+    search = point.recipe.search
+    if search is None:
+        return [point]
+    top = search.highest if is_bound else min(16 * search.start, search.highest)
+    rising = [search.start * 2**n for n in range(math.ceil(math.log2(top / search.start)))]
+    narrowing = math.ceil(math.log2(max(math.log(2) / math.log1p(search.tolerance), 1)))
+    confirming = [point.step(top, confirms=True)] * point.recipe.main.has_even_rate
+    return [*map(point.step, [*rising, *[top] * (1 + narrowing)]), *confirming]
+
+
+def _amounts(plan: Draft, point: Point, is_bound: bool = False) -> tuple[int, int, int]:
+    """Requests, input tokens and output tokens of a point."""
+    requests = tokens_in = tokens_out = 0.0
+    for step in _steps(point, is_bound):
+        for load in step.recipe.loads.values():
+            source = plan.materials(point.scenario).of(point.recipe, load)
+            each_in, each_out = _lengths(load, source)
+            count = step.blocks * (load.expected_requests(each_out / _ASSUMED_TOK_S) + len(source.trace))
+            requests, tokens_in, tokens_out = (
+                requests + count,
+                tokens_in + each_in * count,
+                tokens_out + each_out * count,
+            )
+    return round(requests), round(tokens_in), round(tokens_out)
 
 
 def _starts(plan: Draft, points: list[Point]) -> dict[tuple[str, str, str], int]:
@@ -114,7 +139,11 @@ def _duration(plan: Draft, points: list[Point]) -> timedelta:
         if source.trace:
             seconds = source.trace[-1].time_s * (point.time_scale or 1) * point.blocks
         elif load.duration_s:
-            seconds = load.duration_s * (point.recipe.repeats * SEARCH_STEPS if point.recipe.search else point.blocks)
+            seconds = load.duration_s * (
+                point.recipe.repeats * (SEARCH_STEPS + CONFIRMING_TIMES * load.has_even_rate)
+                if point.recipe.search
+                else point.blocks
+            )
         else:
             seconds = _amounts(plan, point)[2] / (point.concurrency or 1) / _ASSUMED_TOK_S
         working[point.family, point.scenario] += seconds
@@ -122,8 +151,8 @@ def _duration(plan: Draft, points: list[Point]) -> timedelta:
     return timedelta(seconds=round(sum(max(working[part], waiting[part]) for part in working)))
 
 
-def _totals(plan: Draft, points: list[Point]) -> _Totals:
-    amounts, cost = [_amounts(plan, point) for point in points], 0.0
+def _totals(plan: Draft, points: list[Point], is_bound: bool = False) -> _Totals:
+    amounts, cost = [_amounts(plan, point, is_bound) for point in points], 0.0
     for point, (_, tokens_in, tokens_out) in zip(points, amounts, strict=True):
         target = plan.study.target(point.family, point.target)
         if target.price and target.per_hour is None:
@@ -142,7 +171,7 @@ def describe(plan: Draft, with_commands: bool = True) -> str:
     least, most = _totals(plan, fewest), _totals(plan, plan.points)
     unpriced = {t.name for _, t in plan.used() if t.per_hour is not None or (t.api_key_env and not t.price)}
     open_ended = sum(point.requests is None for point in plan.points)
-    more = f", and what {open_ended} open-ended point(s) add" if open_ended else ""
+    more = f", of which those of {open_ended} open-ended point(s) are an estimate" if open_ended else ""
     known = f"about {_between(least.cost, most.cost, ',.2f')}" if most.cost else ""
     unknown = f"not known for {len(unpriced)} target(s) with an hourly price or none" if unpriced else ""
     is_clocked = all(point.recipe.main.duration_s or point.recipe.main.text == "trace" for point in plan.points)
@@ -155,9 +184,17 @@ def describe(plan: Draft, with_commands: bool = True) -> str:
         f"{_between(least.tokens_out, most.tokens_out)} out",
         f"Cost: {'; '.join(filter(None, [known, unknown])) or 'none'}",
         f"Duration: about {duration}{assumed}; plus reading prompts and starting servers",
-        f"Disk: about {_megabytes(most.requests, most.tokens_out)} MB{more}",
+        f"Disk: about {_megabytes(most.requests, most.tokens_out)} MB",
         f"Server starts: {_between(least.starts, most.starts)}",
     ]
+    if any(point.recipe.search for point in plan.points):
+        bound = _totals(plan, plan.points, is_bound=True)
+        lines.append(
+            f"Searches: taken to end at 16 times their start. At their highest loads, at most {bound.requests:,} "
+            f"requests and {bound.tokens_in + bound.tokens_out:,} tokens"
+            + f", costing {bound.cost:,.2f}"
+            * bool(bound.cost)
+        )
     if budget := study.budget:
         lines.append(
             "Budget: "

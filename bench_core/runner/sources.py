@@ -8,7 +8,7 @@ from pathlib import Path
 from bench_core.engines.server import scrub, secrets
 from bench_core.inputs.text import MIB, read_text
 from bench_core.record import folder
-from bench_core.study import keys
+from bench_core.study import keys, places
 from bench_core.study.model import Study
 from bench_core.workload.traced_conversations import files_of
 
@@ -38,10 +38,11 @@ def stored_texts(run: Path) -> dict[str, str]:
     return {name: read_text(path, 50 * MIB) for name, path in paths.items() if path.is_relative_to(run.resolve())}
 
 
-def write_texts(run: Path, texts: dict[str, str]) -> None:
-    """A comment in a study is not checked for keys, so any that it holds is masked here."""
+def write_texts(run: Path, texts: dict[str, str], private: dict[str, str]) -> None:
+    """A comment in a study is not checked for keys or places, so any that it holds is masked here."""
     for name, text in texts.items():
-        text = keys.masked(text) if name.endswith((".yaml", ".yml")) else text
+        text = scrub(text, {real: stand_in for real, stand_in in private.items() if not real.endswith(":")})
+        text = places.masked(keys.masked(text)) if name.endswith((".yaml", ".yml")) else text
         (run / name).parent.mkdir(parents=True, exist_ok=True)
         (run / name).write_text(scrub(text, secrets()), "utf-8")
 

@@ -1,5 +1,6 @@
 """What every load has, and what each shape must say of itself."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -74,6 +75,11 @@ class Load(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="sha
         """Whether the number of requests depends on how the target does."""
         return self.duration_s is not None
 
+    @property
+    def has_even_rate(self) -> bool:
+        """Whether requests come at one rate throughout, so that a backlog which grows would never end."""
+        return False
+
     def level(self) -> dict[str, Any]:
         """How heavy it is, as fields of its point."""
         raise NotImplementedError
@@ -93,6 +99,10 @@ class Load(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="sha
     def as_sent(self) -> Self:
         """Without what only says how often it is carried out. Runs in which this is equal may be compared."""
         return self
+
+    def most_in_flight(self, reply_s: float) -> int:
+        """If a reply takes at most that long."""
+        return self.at_once or sys.maxsize
 
     def expected_requests(self, reply_s: float) -> float:
         """Of one block, warm-ups included, if a reply takes that long."""

@@ -1,6 +1,7 @@
 """An open loop: requests that arrive whatever the server does."""
 
 import asyncio
+import math
 import random
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -41,6 +42,10 @@ class Open(Load, frozen=True, tag="open"):
     def is_open_ended(self) -> bool:
         return False
 
+    @property
+    def has_even_rate(self) -> bool:
+        return self.text != "trace"
+
     def level(self) -> dict[str, Any]:
         return {"rate_rps": self.rate, "time_scale": self.time_scale}
 
@@ -49,6 +54,9 @@ class Open(Load, frozen=True, tag="open"):
             raise ValueError("give a rate and duration_s")
         if (self.measured or 0) > MAX_ARRIVALS:
             raise ValueError(f"rate × duration is over the limit of {MAX_ARRIVALS:,} requests")
+
+    def most_in_flight(self, reply_s: float) -> int:
+        return min(math.ceil(self.rate * reply_s), self.measured or 1) if self.rate else super().most_in_flight(reply_s)
 
     def expected_requests(self, reply_s: float) -> float:
         return self.warmup + (self.measured or 0)

@@ -53,6 +53,9 @@ class Users(Load, frozen=True, tag="users"):
         if not (self.duration_s and (self.users or is_searched)):
             raise ValueError("give users and duration_s")
 
+    def most_in_flight(self, reply_s: float) -> int:
+        return self.users or super().most_in_flight(reply_s)
+
     def expected_requests(self, reply_s: float) -> float:
         think = self.think_s
         think_s = (think["mean"] or (think["min"] + think["max"]) / 2) if isinstance(think, dict) else think

@@ -19,8 +19,9 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from bench_core.errors import suggest
+from bench_core.study import places
 from bench_core.study.keys import HOW_TO_PASS, SECRET_NAME, literal_keys
-from bench_core.study.yaml_file import Typed
+from bench_core.study.yaml_file import NO_BREAK_SPACE, Typed
 
 T = TypeVar("T")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -68,6 +69,8 @@ def _text(value: Any) -> Any:
 
 
 def _one_line(value: str) -> str:
+    if "\u00a0" in value:
+        raise problem(NO_BREAK_SPACE)
     if not value.strip() or not value.isprintable():
         raise problem("must be one line of visible text")
     return value
@@ -92,41 +95,28 @@ def locate_in(folder: Path, text: str) -> Path:
     return Path(os.path.abspath(folder / os.path.expanduser(text)))
 
 
-def paths_as_written(data: Any) -> dict[Path, str]:
-    """Each text in this data that is a path from the root or from ~, by where it leads."""
-    if isinstance(data, dict | list):
-        items = data.values() if isinstance(data, dict) else data
-        return {path: text for item in items for path, text in paths_as_written(item).items()}
-    is_whole = isinstance(data, str) and "\0" not in data and os.path.isabs(os.path.expanduser(data))
-    return {locate_in(Path(), data): data} if is_whole else {}
-
-
 def locate(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str) or "\0" in value:
         raise problem("must be a path")
     context = info.context or {}
-    path = locate_in(context.get("folder", Path.cwd()), value)
+    if not context.get("pinned"):
+        return locate_in(context.get("folder", Path.cwd()), value)
     # A run folder may have been moved away from its inputs. Their hashes decide whether these are the same files.
-    nearby = Path(os.environ.get(CWD_VARIABLE, ""), path.name).absolute()
-    return nearby if context.get("pinned") and not os.path.exists(path) and os.path.exists(nearby) else path
+    path, here = locate_in(context["folder"], places.restored(value)), Path(os.environ.get(CWD_VARIABLE, "")).absolute()
+    nearby = (folder / path.name for folder in (here, here / "notebooks", here / "data", here / "models"))
+    return next(filter(os.path.exists, (path, *nearby)), path)
 
 
 def portable(path: Path, info: SerializationInfo) -> str:
-    """A path for the record. One that was written whole stays so, and holds wherever the run folder goes.
-
-    Any other is from the run folder or from ~, whichever tells less about this machine.
-    """
-    context = info.context or {}
-    folder = context.get("folder")
+    """A path for the record: from the run folder if that names no other folder, and else by a stand-in."""
+    folder = (info.context or {}).get("folder")
     if folder is None:
         return str(path)
-    if path.is_relative_to(folder):
-        return path.relative_to(folder).as_posix()
-    if path in context.get("whole", {}):
-        return str(context["whole"][path])
-    if path.is_relative_to(Path.home()) and not folder.is_relative_to(Path.home()):
-        return f"~/{path.relative_to(Path.home()).as_posix()}"
-    return Path(os.path.relpath(path, folder)).as_posix()
+    if path.is_relative_to(folder) or folder.is_relative_to(path):
+        return Path(os.path.relpath(path, folder)).as_posix()
+    if getattr(info, "field_name", None) == "cwd":
+        return places.folder(path)
+    return f"{places.folder(path.parent)}/{path.name}"
 
 
 def _distinct(values: list[T]) -> list[T]:

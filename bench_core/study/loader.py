@@ -10,7 +10,6 @@ from pydantic import BaseModel, ValidationError
 from bench_core.errors import BadInput, suggest
 from bench_core.inputs.text import note
 from bench_core.study import cell_code, definition, matrix, notebook_file, workspace, yaml_file
-from bench_core.study.fields import paths_as_written
 from bench_core.study.keys import HOW_TO_PASS, SECRET_NAME
 from bench_core.study.model import ReportSettings, Study
 from bench_core.study.scenario import STUDY_ONLY, PinnedScenario, Scenario
@@ -29,7 +28,6 @@ class Loaded:
     overrides: list[str] = field(default_factory=list)
     places: dict[tuple[str, ...], str] = field(default_factory=dict)  # by (family, target) or by (scenario,)
     texts: dict[str, str] = field(default_factory=dict)  # its files as written, by their names in a run folder
-    paths: dict[Path, str] = field(default_factory=dict)  # those that were written from the root or from ~
 
     def place(self, *names: str) -> str:
         return f"{self.places[names]}: " if names in self.places else ""
@@ -46,9 +44,8 @@ def load_study(name: str, overrides: Sequence[str] = (), only: Sequence[str] = (
 def build_study(document: Document, overrides: Sequence[str] = (), only: Sequence[str] = ()) -> Loaded:
     if not isinstance(document.data, dict):
         raise document.refuse((), "a study is a mapping with `families` and `scenarios`.")
-    paths = paths_as_written(document.data)
     for override in overrides:
-        paths |= paths_as_written(_override(document, override))
+        _override(document, override)
     data = dict(document.data)
     places: dict[tuple[str, ...], str] = {}
     files: dict[str, Document] = {}
@@ -69,7 +66,7 @@ def build_study(document: Document, overrides: Sequence[str] = (), only: Sequenc
     asked = [f"{_SET} {text}" for text in overrides] + [f"--only {name}" for name in only]
     texts = {"study.yaml": document.text} if document.text else {}
     texts |= {f"sources/families/{name}": file.text for name, file in files.items()}
-    return Loaded(study, asked, places, texts, paths | paths_as_written([file.data for file in files.values()]))
+    return Loaded(study, asked, places, texts)
 
 
 def report_settings(base: ReportSettings, overrides: Sequence[str]) -> tuple[ReportSettings, Path | None]:
@@ -124,14 +121,13 @@ def _folder(document: Document, at: Location) -> Path:
     return Path.cwd() if document.place(at).startswith(_SET) else document.folder
 
 
-def _override(document: Document, override: str) -> Any:
-    """Returns the value as written."""
+def _override(document: Document, override: str) -> None:
     key, equals, text = override.partition("=")
     head, *rest = key.strip().split(".")
     place = f"{_SET} {key}"
     if not equals:
         raise BadInput(f"{_SET} takes KEY=VALUE, as in rounds.concurrency=[1,8].")
-    value = written = yaml_file.parse(text, place, Path.cwd()).data
+    value = yaml_file.parse(text, place, Path.cwd()).data
     entries = document.data.get("scenarios")
     names = [_scenario_name(entry) for entry in entries] if isinstance(entries, list) else []
     at: Location
@@ -158,7 +154,6 @@ def _override(document: Document, override: str) -> Any:
             raise BadInput(f"{place}: '{part}' has no keys to set. Replace it whole.")
     holder[at[-1]] = value
     document.places = {where: line for where, line in document.places.items() if where[: len(at)] != at} | {at: place}
-    return written
 
 
 def _scenario_name(entry: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from bench_core.study import places
 from bench_core.study.fields import Count, Duration, Grid, LocalPath, Name, Positive, Share, Strict, problem
 from bench_core.study.scenario import PinnedScenario
 from bench_core.study.targets import Family, Target
@@ -97,9 +98,9 @@ class Study(Strict):
             raise problem("the prices are in several currencies, so costs cannot be compared. Convert them", "families")
         return self
 
-    def pinned(self, folder: Path, whole: dict[Path, str] | None = None) -> dict[str, Any]:
-        """Every setting, defaults included, with paths as seen from the run folder, but for those in `whole`."""
-        return self.model_dump(mode="json", context={"folder": folder.resolve(), "whole": whole or {}})
+    def pinned(self, folder: Path) -> dict[str, Any]:
+        """Every setting, defaults included, as a run folder may hold it."""
+        return dict(places.masked(self.model_dump(mode="json", context={"folder": folder.resolve()})))
 
     @classmethod
     def from_pinned(cls, data: dict[str, Any], folder: Path) -> Self:

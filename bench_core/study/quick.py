@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from bench_core.errors import BadInput
+from bench_core.study import places
 from bench_core.study.loader import Loaded, build_study
 from bench_core.study.yaml_file import Document
 
@@ -32,7 +33,9 @@ def quick_study(
     data = {"name": "quick", "families": [{"name": "quick", "targets": [target]}], "scenarios": [scenario]}
     loaded = build_study(Document(data, Path.cwd(), {(): "quick"}))
     checked = loaded.study.families[0].targets[0]
-    checked.name = target["name"] = model[-200:] if model and model.isprintable() else "endpoint"
+    checked.name = target["name"] = (
+        places.without_folders(places.masked(model))[-200:] if model and model.isprintable() else "endpoint"
+    )
     loaded.texts["study.yaml"] = yaml.safe_dump(data, sort_keys=False, allow_unicode=True)  # which `run` takes
     return loaded
 

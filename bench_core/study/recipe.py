@@ -101,6 +101,11 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
         return self.cache in ("shared", "natural")
 
     @property
+    def is_private(self) -> bool:
+        """Whether it sends text of the user's own that the record must not hold."""
+        return not self.store_text and any(load.text == "prompts" for load in self.loads.values())
+
+    @property
     def is_open_ended(self) -> bool:
         """Whether the number of requests depends on how the target does."""
         return self.search is not None or any(load.is_open_ended for load in self.loads.values())
@@ -117,3 +122,10 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     def with_main(self, **changes: Any) -> "Recipe":
         label = next(iter(self.loads))
         return structs.replace(self, loads=self.loads | {label: structs.replace(self.main, **changes)})
+
+
+def thinking_budget(fields: dict[str, Any]) -> int:
+    """The tokens that these request fields set aside for reasoning. A reply's limit must be above them."""
+    nested = (fields.get(name) for name in ("thinking", "reasoning"))
+    budgets = [each.get("budget_tokens") or each.get("max_tokens") for each in nested if isinstance(each, dict)]
+    return max((budget for budget in budgets if type(budget) is int), default=0)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import structs
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationInfo, model_validator
 
+from bench_core.study import places
 from bench_core.study.fields import Duration, Grid, LocalPath, Name, Strict, problem, refuse_keys, refuse_reserved
 from bench_core.study.parameters import Limits, Until, repeated
 from bench_core.study.recipe import Recipe
@@ -98,7 +99,7 @@ class Scenario(_Keys):
             restarts=self.restart == "each_repeat",
             spread_s=self.spread,
             workers=self.workers,
-            cluster=self.cluster,
+            cluster=places.masked({"cluster": self.cluster})["cluster"],
             store_text=self.store_text,
         )
 
@@ -131,4 +132,5 @@ class PinnedScenario(_Keys):
 
     def values(self, folder: Path | None = None) -> dict[str, Any]:
         """Of its notebook's parameters, with paths as seen from that folder."""
-        return self.model_dump(mode="json", exclude=set(STUDY_ONLY), context={"folder": folder}) | self.parameters
+        values = self.model_dump(mode="json", exclude=set(STUDY_ONLY), context={"folder": folder})
+        return (places.masked(values) if folder else values) | self.parameters

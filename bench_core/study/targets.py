@@ -48,6 +48,7 @@ class Price(Strict):
     input_per_mtok: Amount | None = None
     output_per_mtok: Amount | None = None
     cached_input_per_mtok: Amount | None = None
+    cache_write_per_mtok: Amount | None = None
     per_hour: Amount | None = None
     per_gpu_hour: Amount | None = None
     currency: Name = "USD"
@@ -57,8 +58,9 @@ class Price(Strict):
         by_token = {self.input_per_mtok is None, self.output_per_mtok is None}
         if len(by_token) > 1 or [self.output_per_mtok, self.per_hour, self.per_gpu_hour].count(None) != 2:
             raise problem("give both input_per_mtok and output_per_mtok, or per_hour, or per_gpu_hour")
-        if self.cached_input_per_mtok is not None and self.input_per_mtok is None:
-            raise problem("goes with input_per_mtok", "cached_input_per_mtok")
+        for key in ("cached_input_per_mtok", "cache_write_per_mtok"):
+            if getattr(self, key) is not None and self.input_per_mtok is None:
+                raise problem("goes with input_per_mtok", key)
         return self
 
 
@@ -156,6 +158,10 @@ class Target(Strict):
         if self.price and self.price.per_gpu_hour is not None:
             return self.price.per_gpu_hour * self.facts["gpus"]
         return self.price.per_hour if self.price else None
+
+    @field_serializer("cwd")
+    def _portable_cwd(self, cwd: Path | None, info: SerializationInfo) -> str | None:
+        return portable(cwd, info) if cwd else None
 
     @field_serializer("model")
     def _portable_model(self, model: str | None, info: SerializationInfo) -> str | None:

@@ -13,6 +13,8 @@ from bench_core.inputs.text import MIB, read_text
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 4 * MIB
 Location = tuple[str | int, ...]
+NO_BREAK_SPACE = "it holds a no-break space, as text copied from a page may. Type a plain space"
+_ODD_SPACE = re.compile("[\u00a0\u2007\u2009\u200b\u202f]")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 
@@ -57,6 +59,8 @@ def parse(text: str, name: str, folder: Path) -> Document:
         if isinstance(node, yaml.SequenceNode):
             return [build(item, (*at, n)) for n, item in enumerate(node.value)]
         if isinstance(node, yaml.ScalarNode):
+            if not node.style and (odd := _ODD_SPACE.search(node.value)):
+                raise BadInput(f"{document.place(at)}: {NO_BREAK_SPACE} (for U+{ord(odd[0]):04X}), or use quotes.")
             return node.value if node.style else _scalar(node.value)
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
@@ -65,6 +69,8 @@ def parse(text: str, name: str, folder: Path) -> Document:
             if not isinstance(key, yaml.ScalarNode):
                 raise BadInput(f"{place}: a key must be plain text. Put quotes around a value that starts with '{{'.")
             characters += len(key.value)
+            if _ODD_SPACE.search(key.value):
+                raise BadInput(f"{place}: {NO_BREAK_SPACE}.")
             if key.value in own:
                 raise BadInput(f"{place}: '{key.value}' is given twice. Keep one.")
             if key.value == "<<" and isinstance(value, yaml.MappingNode):
@@ -78,6 +84,8 @@ def parse(text: str, name: str, folder: Path) -> Document:
         root = yaml.compose(text, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:  # its own text would quote the line, which may hold a key
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if _ODD_SPACE.search("".join(text.split("\n")[max(line - 2, 0) : line])):
+            raise BadInput(f"{name}:{line}: {NO_BREAK_SPACE}.") from None
         raise BadInput(f"{name}:{line}: not valid YAML: {error.problem}. Check indents (spaces) and quotes.") from None
     except (yaml.YAMLError, RecursionError):
         raise BadInput(f"{name}: not valid YAML: it holds a control character or is nested too deeply.") from None

@@ -16,7 +16,15 @@ SERIES_MARGIN = 0.10  # two rows are two runs, and runs differ
 
 
 def audit(path: Path, output_tokens: int | None, columns: dict[str, str]) -> dict[str, Any]:
-    rows, headers = read_published(path, columns)
+    first, *others = (_of_table(rows, headers, output_tokens) for rows, headers in read_published(path, columns))
+    for other in others:
+        first |= {name: first[name] + found for name, found in other.items() if name != "columns"}
+        both = {role: [first["columns"].get(role), header] for role, header in other["columns"].items()}
+        first["columns"] |= {role: " | ".join(dict.fromkeys(filter(None, each))) for role, each in both.items()}
+    return first
+
+
+def _of_table(rows: list[PublishedRow], headers: dict[str, str], output_tokens: int | None) -> dict[str, Any]:
     checked, unchecked, questions = [], [], []
     for row in rows:
         if output_tokens:

@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 
 from bench_core.analysis import comparisons, gate, own_metrics
+from bench_core.analysis.definitions import Quantity
 from bench_core.analysis.gate import CANNOT_TELL, PASS, REGRESSION, Gate, Row
 from bench_core.analysis.loading import Run, merged, read_run
-from bench_core.analysis.summary import Quantity
 from bench_core.errors import BadInput
 from bench_core.report import words, writers
 from bench_core.report.captions import ORIGINS

@@ -19,13 +19,15 @@ ROLES = {
     "tpot": r"^(?!.*\bp ?9\d).*(tpot|\bitl\b|inter token|time per (output )?token)",
     "other": r"tpot|itl\b|inter token|per (user|stream|request|gpu|token|output)|decode|prefill"
     r"|\bs(ec)? (user|stream|gpu)\b|cost|price|memory|vram"
-    r"|\breq(uest)?s? (per )?s(ec\w*)?\b|\breq ?s\b|rps|\bp ?9\d|error",
-    "throughput": r"through ?put|tok\w* ?(per )?s(ec\w*)?\b(?<!tokens)|\btps\b",
-    "latency": r"latency|e2e|end to end|(complete|total) response|response time",
+    r"|\breq(uest)?s? (per )?s(ec\w*)?\b|\breq ?s\b|rps|\bp ?9\d|error"
+    r"|\b(max|min|std)\b.*(lat|e2e)|(lat\w*|e2e).*\b(max|std)\b",
+    "throughput": r"through ?put|tok\w* ?(per )?s(ec\w*)?\b(?<!tokens)|\btps\b"
+    r"|\b(tput|thr?u?put|thpt|thrpt)\b|^(\w+ )?t s$",
+    "latency": r"latency|\blat\b|e2e|end to end|(complete|total) response|response time",
     "output_tokens": r"^(out(put)?|generated|completion|max|new) ?(tok|len|seq|$)|\bosl\b",
     "input_tokens": r"^(in(put)?|prompt) ?(tok|len|seq|$)|\bisl\b",
     "concurrency": r"\bconc(ur\w*)?\b|^(\w+ )?(streams|users|clients)$"
-    r"|^parallel( requests)?$|^(max )?batch( size)?$|^bs$",
+    r"|^parallel( requests)?$|^(max )?batch( size)?$|^bs$|^c$|^vus?$",
     "gpus": r"^(n|no|num|number)? ?(of )?gpus$|^gpu ?count$|^(n|num) ?gpu$|^tp$",
 }
 BANDWIDTH = r"band ?width|\bbw\b"
@@ -41,6 +43,8 @@ _SECONDS = {
     "min": 60.0,
     "minute": 60.0,
 }
+_STATISTIC = r"p ?\d\d(?:\.\d)?|mean|avg|median|max|min|std"
+_PAIR = re.compile(r"([\d.,]+ ?[a-z]*) ?[/(] ?([\d.,]+ ?([a-z]*))\)?")
 _SUMMARY_ROWS = ("total", "totals", "sum", "average", "mean")
 _COUNTS = ("output_tokens", "input_tokens", "concurrency", "gpus")
 
@@ -65,8 +69,8 @@ def role_of(header: str) -> str | None:
     return next((role for role, pattern in ROLES.items() if re.search(pattern, words_of(header))), None)
 
 
-def read_published(path: Path, named: dict[str, str]) -> tuple[list[PublishedRow], dict[str, str]]:
-    """The rows, and the header taken for each role. `named` gives headers by role, with an optional :unit."""
+def read_published(path: Path, named: dict[str, str]) -> list[tuple[list[PublishedRow], dict[str, str]]]:
+    """Each table's rows, and the header taken for each role. `named` gives headers by role, with an optional :unit."""
     for role in named.keys() - set(CHECKED):
         raise BadInput(f"--column: '{role}' is not a role; {suggest(role, CHECKED)}")
     units = {role: found[2] for role, text in named.items() if (found := re.fullmatch(r"(.*):(ms|s)", text))}
@@ -79,9 +83,47 @@ def read_published(path: Path, named: dict[str, str]) -> tuple[list[PublishedRow
         return known > 1 or (len(short) > 2 and any(re.search(BANDWIDTH, words_of(cell)) for cell in short))
 
     wanted = "two of concurrency, latency and throughput (name them with --column ROLE=HEADER)"
-    table = tabular.read_rows(path, MAX_BYTES, is_header, wanted)
-    if len(table.rows) > MAX_ROWS:
+    tables = tabular.read_tables(path, MAX_BYTES, is_header, wanted)
+    if sum(len(table.rows) for table in tables) > MAX_ROWS:
         raise BadInput(f"{path.name}: more than the limit of {MAX_ROWS:,} rows. Use a part of it.")
+    tables = [table if keys & set(map(tabular.key_of, table.header)) else _unpaired(table) for table in tables]
+    for name in (name for name in named.values() if all(table.column(name) is None for table in tables)):
+        raise BadInput(f"--column: {path.name} has no column '{name}'. It has: {', '.join(tables[0].header)}.")
+    return [_read(table, named, units) for table in tables]
+
+
+def _unpaired(table: tabular.Rows) -> tabular.Rows:
+    """A column such as "TTFT / latency (ms)" or "Latency p50 / p99", with two values in each cell, becomes two."""
+    columns: list[tuple[str, list[Any]]] = []
+    for at, header in enumerate(table.header):
+        cells = [row[at] for _, row in table.rows]
+        pairs = [_PAIR.fullmatch(str(cell).strip()) for cell in cells]
+        names = _two_names(header) if any(pairs) else None
+        if names is None:
+            columns.append((header, cells))
+            continue
+        for side, name in enumerate(names, 1):
+            unit = [pair[3] if pair and side == 1 and not re.search("[a-z]$", pair[1]) else "" for pair in pairs]
+            values = [pair[side] + own if pair else "" for pair, own in zip(pairs, unit, strict=True)]
+            columns.append((name, values))
+    rows = [(line, [cells[n] for _, cells in columns]) for n, (line, _) in enumerate(table.rows)]
+    return tabular.Rows(table.file, [name for name, _ in columns], rows, table.line)
+
+
+def _two_names(header: str) -> tuple[str, str] | None:
+    """What stands before or after the two, such as a unit, is both's."""
+    if found := re.fullmatch(rf"(.*?)\(?({_STATISTIC}) ?[/(] ?({_STATISTIC})\)?(.*)", header, re.I):
+        return f"{found[1]} {found[2]} {found[4]}", f"{found[1]} {found[3]} {found[4]}"
+    if found := re.fullmatch(r"([^/]+?) ?/ ?(?!s\b|sec)([^/]+?)( ?\([^()]*\)| tok\w*| len\w*)?", header, re.I):
+        own_unit = re.search(r"\(.*\)", found[1])
+        return found[1] + ("" if own_unit else found[3] or ""), found[2] + (found[3] or "")
+    return None
+
+
+def _read(
+    table: tabular.Rows, named: dict[str, str], units: dict[str, str]
+) -> tuple[list[PublishedRow], dict[str, str]]:
+    named = {role: name for role, name in named.items() if table.column(name) is not None}
     columns = _columns(table, named)
     table.rows = [
         (line, cells)
@@ -108,7 +150,7 @@ def read_published(path: Path, named: dict[str, str]) -> tuple[list[PublishedRow
                 ):
                     row.figures[role] = figure
             except ValueError as error:
-                raise BadInput(f"{path.name}:{line}: {table.header[at]}: {error}.") from None
+                raise BadInput(f"{table.file}:{line}: {table.header[at]}: {error}.") from None
     headers = {role: table.header[at] for role, at in columns.items()}
     return rows, headers | ({"series": ", ".join(table.header[at] for at in naming)} if naming else {})
 
@@ -134,11 +176,7 @@ def _is_label(table: tabular.Rows, at: int, name: str) -> bool:
 
 
 def _columns(table: tabular.Rows, named: dict[str, str]) -> dict[str, int]:
-    columns = {}
-    for role, name in named.items():
-        if (at := table.column(name)) is None:
-            raise BadInput(f"--column: {table.file} has no column '{name}'. It has: {', '.join(table.header)}.")
-        columns[role] = at
+    columns = {role: at for role, name in named.items() if (at := table.column(name)) is not None}
     for role in (role for role in CHECKED if role not in named):
         found = [
             at
@@ -182,10 +220,20 @@ def _figure(role: str, cell: Any, mark: str | None, unit: str, table: tabular.Ro
         return None
     if role == "gpus":
         cell = re.sub(r"\s*[x×].*", "", str(cell))
+    if role in _COUNTS and (
+        words := re.fullmatch(r"[A-Za-z]* ?[=:]? ?(\d[\d,.]*[kK]?)(?: ?[A-Za-z ]*)", str(cell).strip())
+    ):
+        cell = words[1]  # as in "c=8" or "8 users"
     own = re.search(r"[^\W\d]+$", str(cell).strip())
     unit = (own[0].casefold() if own else unit) if is_time else ""
     # Where the table shows no decimal mark, "1,389" is whole and "1.389" seconds are not; else it is ambiguous.
-    whole = role in _COUNTS or "," in str(cell) and unit not in ("s", "sec") or _unit_seconds(unit) == 1e-3
+    whole = (
+        role in _COUNTS
+        or "," in str(cell)
+        and unit not in ("s", "sec")
+        or _unit_seconds(unit) == 1e-3
+        and "." not in str(cell)
+    )
     whole = whole and role != "tpot"  # "16.667" ms a token is not sixteen seconds
     mark = None if role in _COUNTS else mark or ("." if is_time and not whole and "," not in str(cell) else None)
     figure = numbers.read_number(cell, mark, whole=whole)

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,27 +11,20 @@ import msgspec
 import numpy as np
 
 from bench_core.analysis import own_metrics
-from bench_core.analysis.checks import CHECKS, verdict_of
 from bench_core.analysis.loading import read_run
 from bench_core.analysis.runs import Runs, report_settings
-from bench_core.analysis.summary import Finding, Summary
+from bench_core.analysis.summary import Summary
 from bench_core.errors import BadInput, Explained
 from bench_core.record import folder, integrity, provenance, rebuilt, store
 from bench_core.record.schema import ANALYSIS, METHOD
 from bench_core.report.page import CLAIMS, silent
+from bench_core.tools.corrections import is_revised, set_aside_corrected, set_aside_newer_checks
 from bench_core.tools.verify_pages import changed_in_parts, changed_in_report, is_of_the_record
 
 _TOLERANCE = 1e-9  # sums may round otherwise on another processor
 _MAX_ROWS_NAMED = 10
 _DROPPED = ("chunk_gap_max_s", "client_first_token_lag_p99_s")  # which repeated longest_gap_s and client_lag_p99_s
 _WORDING = ("message", "because", "setup", "analysis", "advice")  # other code may put these otherwise
-# What each version of the analysis corrected. In an older run, a difference there is a note.
-_REVISED = {
-    2: r"confounders(\[\d+\]?)?$|\.(energy_\w+|power_mean_w|tokens_per_joule|hours\b.*"
-    r"|requests_(unanswered|at_limit))$",
-    3: r"\.comparisons\b|_(low|high)$|\.(interval_over|latency_trend)$",
-    4: r"\.capacity\b|attainment_(low|high)$",
-}
 
 
 def verify(run: Path) -> tuple[list[str], list[str]]:
@@ -64,12 +56,13 @@ def verify(run: Path) -> tuple[list[str], list[str]]:
     computed = json.loads(json.dumps(runs.summary))
     remarks += _set_aside_own_metrics(stored, manifest.own_notebooks or not same_code)
     if not same_code:
-        remarks += _set_aside_newer_checks(stored, computed, manifest.analysis)
+        remarks += set_aside_corrected(stored, computed, manifest.analysis)
+        remarks += set_aside_newer_checks(stored, computed, manifest.analysis)
     found = list(_differences(stored, computed, folder.SUMMARY, same_code))
     # The first analysis let a repeat that was stopped early into the rates.
     is_all_revised = manifest.analysis == 1 and manifest.status != "complete"
     revised = [
-        line for line in found if _is_revised(line, manifest.analysis) or (is_all_revised and ".records" not in line)
+        line for line in found if is_revised(line, manifest.analysis) or (is_all_revised and ".records" not in line)
     ]
     if revised:
         remarks.append(f"{len(revised)} figure(s) are worked out otherwise today; the first is {revised[0]}")
@@ -118,9 +111,9 @@ def verify_report(report: Path, given: Sequence[Path] = ()) -> tuple[list[str], 
     computed, version = json.loads(json.dumps(runs.summary)), stored.get("analysis", 1)
     remarks += _set_aside_own_metrics(stored, seal.own_notebooks or not same_code)
     if not same_code:
-        remarks += _set_aside_newer_checks(stored, computed, version)
+        remarks += set_aside_corrected(stored, computed, version) + set_aside_newer_checks(stored, computed, version)
     found = list(_differences(stored, computed, folder.SUMMARY, same_code))
-    if revised := [line for line in found if _is_revised(line, version)]:
+    if revised := [line for line in found if is_revised(line, version)]:
         remarks.append(f"{len(revised)} figure(s) are worked out otherwise today; the first is {revised[0]}")
     found = [line for line in found if line not in revised]
     found += _changed_claims(report, runs, present, same_code, seal.own_notebooks, version)
@@ -155,30 +148,6 @@ def _judge_tables(
             f"other code or other notebooks wrote {len(others)} file(s) of tables, first {others[0]}. Those are "
             "checked by hash only, so quote the ones that `benchbook report` makes"
         )
-
-
-def _is_revised(difference: str, version: int) -> bool:
-    place = difference.partition(": ")[0] if "]: " not in difference else difference.partition("]: ")[0]
-    return any(re.search(pattern, place) for since, pattern in _REVISED.items() if since > version)
-
-
-def _set_aside_newer_checks(stored: Any, computed: dict[str, Any], version: int) -> list[str]:
-    """A check that came or changed after the run is no fault of it. What such a check finds is returned."""
-    newer = {code for code, check in CHECKS.items() if check.since > version}
-    remarks = [
-        f"a newer check finds {found['code']} ({found['severity']}) at {point['id']}"
-        for point in computed["points"]
-        for found in point["findings"]
-        if found["code"] in newer and found["severity"] != "note"
-    ]
-    with contextlib.suppress(LookupError, TypeError):  # a summary of another shape is named by the comparison
-        for point in (*stored["points"], *computed["points"]):
-            findings = [Finding(**found) for found in point["findings"]]
-            kept = sorted((found for found in findings if found.code not in newer), key=lambda found: found.code)
-            if point["verdict"] == verdict_of(findings):
-                point["verdict"] = verdict_of(kept)
-            point["findings"] = [{"code": found.code, "severity": found.severity} for found in kept]
-    return remarks
 
 
 def _set_aside_own_metrics(stored: Any, are_unknown: bool) -> list[str]:

@@ -43,7 +43,8 @@ class Discovery:
         return await self.exchange(route, body, Response(streamed=False), min(self._timeout_s, LOOKUP_TIMEOUT_S))
 
     async def is_away(self) -> bool:
-        return (await self.ask("models")).http_status in (None, *AWAY_STATUSES)
+        reply = await self.ask("models")
+        return reply.http_status in (None, *AWAY_STATUSES) and reply.pause_s() is None
 
     @property
     def offered(self) -> str | None:
@@ -65,7 +66,9 @@ class Discovery:
             if (reply := await self.ask("models")).http_status != 200:
                 self.endpoint.url = typed
         if reply.failure and reply.failure[0] in ("connect_error", "malformed"):
-            raise (Away if reply.failure[0] == "connect_error" else Unavailable)(reply.failure[1])
+            raise (Away if reply.failure[0] == "connect_error" else Unavailable)(
+                self.endpoint.without_key(reply.failure[1])
+            )
         listing = reply.json()
         entries = listing.get("data") if isinstance(listing, dict) else listing
         if isinstance(entries, list):

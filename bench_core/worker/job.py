@@ -18,6 +18,7 @@ from bench_core.record import journal
 from bench_core.record.schema import Block, End, Point, Request, Start
 from bench_core.shapes.load import typical
 from bench_core.study.model import Study
+from bench_core.study.recipe import Slo
 from bench_core.worker import operations
 from bench_core.worker.clients import InProcessClient
 from bench_core.worker.cluster.channels import open_channels
@@ -51,6 +52,7 @@ class Job(Struct, kw_only=True):
     started_unix_s: float
     needs: dict[str, Needs]
     reached: list[str] = []  # the targets that have answered earlier in this run
+    providers: dict[str, str] = {}  # and those of a gateway to which they were pinned
     models: dict[str, str] = {}
     tokenizers: dict[str, str] = {}
     spend: Spend = field(default_factory=Spend)
@@ -65,6 +67,12 @@ def _sized_input(point: Point) -> int:
     # A user's prompts have no set length, but the template's must be known to judge cache hits.
     is_judged = point.recipe.is_prefixed or point.recipe.main.text == "trace"
     return max(typical(load.input_tokens) or (128 if is_judged else 0) for load in point.recipe.loads.values())
+
+
+def _is_met(trials: list[Block], slo: Slo) -> bool:
+    within, judged = sum(trial.met or 0 for trial in trials), sum(trial.judged or 0 for trial in trials)
+    attained = metrics.attainment(within, judged, len(trials) * (trials[0].point.requests or 0))
+    return attained >= slo.attainment and not any(trial.status == "failing" or trial.backlog_grew for trial in trials)
 
 
 class Measurement:
@@ -136,7 +144,9 @@ class Measurement:
             self.running = start
         if point.target not in self.sessions:
             fields = [[each.sampling, each.recipe.warm_fields] for each in self.job.points]
-            await self._open(Session(self.targets[point.target], request_fields=fields))
+            await self._open(
+                Session(self.targets[point.target], request_fields=fields, is_private=self.recipe.is_private)
+            )
         return self._is_wanted(point, block)
 
     def _stop_engines(self) -> None:
@@ -183,13 +193,16 @@ class Measurement:
                 model=session.model,
                 tokenizer=self._tokenizer(name),
                 engine=session.engine,
+                tools=self.materials.tools(self.recipe),
+                provider=job.providers.get(name),
             )
             self.recorder.on_row = tally.add
             await session.counters.begin()
             session.dialect, session.sizing = await operations.named(self.recipe.main.operation).preflight(probe)
             await session.counters.end(tally.used)  # so that the probes are not counted into the first block
             session.note_gpus()
-            session.preflight = entry.preflight = {"slots": session.description.get("slots")} | server.found
+            job.providers |= {name: server.found["provider"]} if server.found.get("provider") else {}
+            session.preflight = entry.preflight = server.found | await session.from_metrics()
             entry.points_skipped = {point.id: why for point in points if (why := self._misfit(point, session))}
             self.given_up |= entry.points_skipped.keys()
         except Unavailable as error:
@@ -225,7 +238,7 @@ class Measurement:
 
     async def _start_workers(self) -> None:
         if not self.members and (self.recipe.workers > 1 or self.recipe.cluster):
-            channels = await open_channels(self.recipe.workers, self.recipe.cluster)
+            channels = await open_channels(self.recipe.workers, self.study.scenario(self.job.scenario).cluster)
             self.members = [Remote(channel, self.recorder) for channel in channels]
 
     async def _measure(self, point: Point, block: int) -> None:
@@ -236,16 +249,15 @@ class Measurement:
         met, duration_s, has_judged = dict[float, bool](), point.recipe.main.duration_s or 0, False
         is_whole = bool(point.traits.VARIED and point.traits.VARIED.is_whole)
         while (rate := pacing.next_rate(search, met, duration_s, is_whole)) is not None:
-            step, trials = point.step(rate), list[Block]()
-            while len(trials) < step.blocks and not (trials and trials[-1].status == "failing"):
-                await self._block(step, len(trials))
-                if not self._is_done(step, len(trials)):
-                    return
-                trials.append(self.blocks[step.id, len(trials)])
-            within, judged = sum(trial.met or 0 for trial in trials), sum(trial.judged or 0 for trial in trials)
-            has_judged |= judged > 0  # the first few users may all be pausing for the whole of a short trial
-            attained = metrics.attainment(within, judged, len(trials) * (step.requests or 0))
-            met[rate] = trials[-1].status != "failing" and (attained >= slo.attainment or not has_judged)
+            if (trials := await self._trials(point.step(rate))) is None:
+                return
+            has_judged |= any(trial.judged for trial in trials)  # the first few users may all think for a whole trial
+            met[rate] = _is_met(trials, slo) or not (has_judged or trials[-1].status == "failing")
+        for rate in pacing.rates_to_confirm(search, met, duration_s) if point.recipe.main.has_even_rate else ():
+            if (trials := await self._trials(point.step(rate, confirms=True))) is None:
+                return
+            if _is_met(trials, slo):
+                break
         now = self.now_s()
         journal.log(
             self.part,
@@ -253,6 +265,16 @@ class Measurement:
                 point=point, block=0, attempt=self.job.attempt, nonce=0, started_s=now, ended_s=now, status="complete"
             ),
         )
+
+    async def _trials(self, step: Point) -> list[Block] | None:
+        """None if they could not all be measured."""
+        trials = list[Block]()
+        while len(trials) < step.blocks and not (trials and trials[-1].status == "failing"):
+            await self._block(step, len(trials))
+            if not self._is_done(step, len(trials)):
+                return None
+            trials.append(self.blocks[step.id, len(trials)])
+        return trials
 
     async def _block(self, point: Point, block: int) -> None:
         """A block that met an outage is measured again when the target is back."""
@@ -318,7 +340,7 @@ class Measurement:
             recorder.flush()
             entry.ended_s = self.now_s()
             if point.recipe.slo:
-                entry.met, entry.judged = tally.met, tally.measured
+                entry.met, entry.judged, entry.backlog_grew = tally.met, tally.measured, tally.backlog_grew()
             journal.log(self.part, entry)
         return entry.status
 

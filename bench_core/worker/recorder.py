@@ -55,7 +55,8 @@ class Recorder:
     def finished(self, row: Request) -> None:
         asked = (row.input_tokens_asked or 0, row.output_tokens_asked or 0)
         used = billed(row.status, (row.input_tokens, row.output_tokens), asked)
-        self._charge(used[0] - asked[0], used[1] - asked[1], (max(used[0], asked[0]), asked[1]))
+        cached = (row.cached_tokens or 0, row.cache_write_tokens or 0)
+        self._charge(used[0] - asked[0], used[1] - asked[1], (max(used[0], asked[0]), asked[1]), cached)
         self._write(1, row)
         self._in_flight -= 1
         if row.phase != "probe" and row.status not in UNJUDGED:
@@ -75,12 +76,12 @@ class Recorder:
             and perf_counter() - self._succeeded_at >= self.patience_s
         )
 
-    def _charge(self, input_tokens: int, output_tokens: int, next_request: Tokens) -> None:
+    def _charge(self, input_tokens: int, output_tokens: int, next_request: Tokens, cached: Tokens = (0, 0)) -> None:
         """A request is charged when it is sent, so that many in flight cannot overrun the budget together."""
         if self._budget is None or self._target is None:
             return
         now = perf_counter()
-        self._spend.add(self._target, (input_tokens, output_tokens), now - self._charged_at)
+        self._spend.add(self._target, (input_tokens, output_tokens), now - self._charged_at, cached)
         self._charged_at = now
         if self._spend.would_pass(self._budget, self._target, next_request):
             self.halt("budget")

@@ -53,8 +53,8 @@ class Repeats:
     async def wait_for(self, point: Point, block: int, now_s: Callable[[], float]) -> None:
         """A run's clock goes on while it is stopped, so a resumed run keeps to the same schedule."""
         spacing_s = point.recipe.spacing_s
-        began = [(n, entry.started_s) for (_, n), entry in self._blocks.items() if n < block]
+        began = [(n, entry.attempt, entry.started_s) for (_, n), entry in self._blocks.items() if n < block]
         if spacing_s and began:
-            first_s, latest = min(at for _, at in began), max(n for n, _ in began)
-            latest_s = min(at for n, at in began if n == latest)
+            first_s, latest = min(at for *_, at in began), max(began)[:2]  # a repeat that was resumed counts from then
+            latest_s = min(at for *which, at in began if tuple(which) == latest)
             await asyncio.sleep(max(first_s + block * spacing_s, latest_s + _CATCH_UP * spacing_s) - now_s())

@@ -13,12 +13,12 @@ from bench_core.engines.llama_server import Needs
 from bench_core.engines.server import Server, find_program, free_port, hidden_texts, scrub
 from bench_core.errors import Unavailable
 from bench_core.record import folder
-from bench_core.study import keys
+from bench_core.study import keys, places
 from bench_core.study.targets import Target
 from bench_core.worker.http.endpoint import Dialect, Endpoint, endpoint_of
 from bench_core.worker.telemetry.counters import Counters
 from bench_core.worker.telemetry.sampler import Subject
-from bench_core.worker.telemetry.sensors import Gpus, read_counters
+from bench_core.worker.telemetry.sensors import Gpus, parse_setup, read_counters, scrape
 from bench_core.workload.synthetic import PromptSizing
 
 
@@ -31,6 +31,7 @@ class Session:
     preflight: dict[str, Any] = field(default_factory=dict)
     request_fields: object = None  # what the scenario adds to requests, for any {env:NAME} in it
     model: str | None = None  # the name that we gave to it in our own server
+    is_private: bool = False  # its server's log could quote the user's prompts
     gpus: list[int] = field(default_factory=list)
     endpoint: Endpoint = field(init=False)
     counters: Counters = field(init=False)
@@ -72,7 +73,10 @@ class Session:
         key = os.environ.get(target.api_key_env or "")
         hidden = hidden_texts(Path(model) if model else None, target.binary, key=key)
         hidden = keys.stand_ins([target.command, target.args, target.env]) | hidden
+        hidden = places.of(target.model_dump(mode="json", exclude={"cwd"})) | hidden
         env = dict(target.env)
+        if model and needs.is_elastic:
+            needs = llama_server.within_memory(target.settings, needs, Path(model), self._sensors.memory_bytes())
         binary = str(find_program(str(launch.program(target))))
         if target.engine == "ollama":
             env = ollama.environment(target, needs) | {"OLLAMA_HOST": "{host}:{port}"}
@@ -83,7 +87,10 @@ class Session:
             }
         argv = launch.command_line(target, needs, model or "", port, help_text)
         shown = launch.command_line(target, needs, model or "", "{port}", help_text)
-        self.description["command"] = [Path(shown[0]).name, *(scrub(word, hidden) for word in shown[1:])]
+        self.description["command"] = [
+            Path(shown[0]).name,
+            *(places.without_folders(scrub(word, hidden)) for word in shown[1:]),
+        ]
         self.description["environment"] = {name: scrub(value, hidden) for name, value in env.items()}
         env = {name: launch.fill(value, target, port) for name, value in env.items()}
         if target.engine == "ollama" and model:
@@ -92,6 +99,8 @@ class Session:
             keys.filled(argv), keys.filled(env), target.cwd, port, part / f"{folder.slug(target.name)}.log", hidden
         )
         await self.server.ready(target.start_timeout)
+        if self.is_private:
+            self.server.stop_logging()
         self.description["cpu_features"] = llama_server.cpu_features(self.server.output())
         if target.engine == "ollama":
             await self._ready_ollama(binary, env, model)
@@ -99,7 +108,6 @@ class Session:
     async def _ready_ollama(self, binary: str, env: dict[str, str], model: str | None) -> None:
         address, settings = env["OLLAMA_HOST"], self.target.settings
         self.description |= {"build": ollama.build(binary, address), "options": ollama.parameters(settings)}
-        self.description["slots"] = int(env["OLLAMA_NUM_PARALLEL"]) if env["OLLAMA_NUM_PARALLEL"].isdigit() else None
         if model:
             await ollama.create(binary, address, model, settings)
             self.model = ollama.MODEL_NAME
@@ -108,6 +116,17 @@ class Session:
         has_own = self.server and self.target.engine not in ("reference", "ollama")
         own = [self.server.url.removesuffix("v1") + "metrics"] if self.server and has_own else []
         return [*own, *self.target.metrics_urls]
+
+    async def from_metrics(self) -> dict[str, int]:
+        """Refuses an exporter of several GPUs, unless the study says which are the target's."""
+        found, target, tls = dict[str, int](), self.target, self.endpoint.tls()
+        pages = [await asyncio.to_thread(scrape, url, self.endpoint, tls, parse_setup) for url in self._metrics_urls()]
+        gpus = sum(page.get("exported_gpus", 0) for page in pages)
+        if gpus > 1 and target.gpu_indices is None and not self.gpus and target.facts.get("gpus") != gpus:
+            raise Unavailable(f"its `metrics_urls` report {gpus} GPUs. Say which of them serve it, with `gpu_indices`")
+        for page in pages:
+            found |= {"cache_block": page["cache_block"]} if "cache_block" in page else {}
+        return found
 
     def note_gpus(self) -> None:
         """Ollama loads its model on the first request, and not when it starts."""

@@ -23,9 +23,10 @@ class Spend(Struct):
     tokens: int = 0
     cost: float = 0.0
 
-    def add(self, target: Target, tokens: Tokens = (0, 0), seconds: float = 0) -> None:
+    def add(self, target: Target, tokens: Tokens = (0, 0), seconds: float = 0, cached: Tokens = (0, 0)) -> None:
+        """`cached` is those of the input that were read from the cache, and written to it."""
         self.tokens += sum(tokens)
-        self.cost += metrics.cost(target, *tokens, seconds) or 0
+        self.cost += metrics.cost(target, *tokens, seconds, *cached) or 0
 
     def would_pass(self, budget: Budget, target: Target, tokens: Tokens) -> bool:
         """Whether one more such request would be over the budget."""

@@ -1,5 +1,7 @@
 """The little that must be known of a block while it runs."""
 
+from array import array
+
 import numpy as np
 
 from bench_core import metrics
@@ -11,6 +13,8 @@ class Tally:
     def __init__(self, recipe: Recipe) -> None:
         self._slo, self._main = recipe.slo, next(iter(recipe.loads))
         self._first_s, self._last_s = float("inf"), float("-inf")
+        self._has_rate = recipe.slo is not None and recipe.main.has_even_rate
+        self._due, self._ends = array("d"), array("d")
         self.measured = self.met = self.failed = self.unreachable = 0
         self.used = {"requests": 0.0, "generated_tokens": 0.0}  # what the server's counters must come to hold
 
@@ -26,9 +30,15 @@ class Tally:
         self.measured += 1
         self._first_s = min(self._first_s, row.sent_s)
         self._last_s = max(self._last_s, row.sent_s + (row.latency_s or row.ended_s or 0))
+        if self._has_rate and row.status == "ok":
+            self._due.append(row.sent_s if row.scheduled_s is None else row.scheduled_s)
+            self._ends.append(row.sent_s + (row.latency_s or 0))
         if self._slo:
             longest_gap_s = np.diff(row.chunks_us or []).max(initial=0) / 1e6 if self._slo.gap_s else None
             self.met += bool(metrics.within_limits(self._slo, row, longest_gap_s))
+
+    def backlog_grew(self) -> bool:
+        return metrics.backlog_grows(self._due, self._ends)
 
     def measured_s(self) -> float:
         return self._last_s - self._first_s

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from bench_core.shapes import Users
 from bench_core.shapes.load import Length
-from bench_core.workload.prompts import Turn, Workload, context_needed, drawn
+from bench_core.workload.prompts import Turn, Workload, context_needed, drawn, marks_at
 from bench_core.workload.recordings import Recording
 from bench_core.workload.synthetic import Writer
 from bench_core.workload.traced_conversations import Traced
@@ -126,6 +126,7 @@ class Conversations:
             tail = self._writer.passage(self._work.nonce - number * _STRIDE - turn - 1, turn, rest) if rest > 0 else ""
             text = ("".join(map(texts.__getitem__, blocks)) + tail).rstrip()
             made = Turn([{"role": "user", "content": text}], None, max(round(call.output_tokens * scale), 1))
+            made.marks = marks_at(call.cuts, [texts[block] for block in blocks])
             made.item, made.words, made.is_whole = self._item(number), words, True
             made.wait_s, made.seen_share = self.wait_s(number, turn, call.wait_s), call.seen_tokens / call.input_tokens
             yield made

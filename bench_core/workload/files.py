@@ -1,8 +1,7 @@
 """The user's own prompts, with or without expected answers."""
 
-import ast
-import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +9,30 @@ from msgspec import Struct
 
 from bench_core.errors import BadInput
 from bench_core.inputs import tabular
-from bench_core.inputs.text import MIB, json_values, kind_of, note, read_text, require_few_lines
+from bench_core.inputs.text import MIB, json_values, kind_of, read_text, require_few_lines
+from bench_core.workload.messages import Messages, list_in, listed, messages_in, text_in, tools_in
 
 MAX_BYTES = 256 * MIB
 PROMPT_COLUMNS = ("prompt", "messages", "conversations")
-OTHER_PROMPT_COLUMNS = ("turns", "question")  # MT-Bench's and GSM8K's, where none of those is there
+OTHER_PROMPT_COLUMNS = (
+    "turns",
+    "question",
+    "instruction",
+)  # MT-Bench's, GSM8K's and Alpaca's, where none of those is there
 ANSWER_COLUMNS = ("expected", "answer", "expected_answer")
-_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bard": "assistant", "bing": "assistant"}
+_IRRELEVANT = re.compile(
+    r"|unnamed\d*|\w*id|idx|index|n[or]|model|stream|streamoptions|category|source|language|tags?|labels?|notes?|metadata"
+    r"|timestamp|turn|output|response|completion|reference|expected|(expected)?answer|solution"
+)
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u9fff]")
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", *tabular.SHEET_SUFFIXES}
-
-Messages = list[dict[str, Any]]
 
 
 class Item(Struct):
     messages: Messages
     expected: str | None = None
+    tools: list[dict[str, Any]] = []
+    line: int = 0  # in its file
 
     @property
     def text(self) -> str:
@@ -42,12 +49,12 @@ def ask(text: str, expected: str | None = None) -> Item:
     return Item([{"role": "user", "content": text}], expected)
 
 
-def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] = ()) -> list[Item]:
-    """`answers` names the columns that may hold the expected answer; with none, answers are not read."""
+def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] = ()) -> tuple[list[Item], list[str]]:
+    """With a note on all that is not sent. `answers` names the columns that may hold the expected answer."""
     columns: tuple[str, ...] = (column,) if column else PROMPT_COLUMNS
     table = rows_of(path, columns if column else (*columns, *OTHER_PROMPT_COLUMNS), bool(column or answers))
-    if not column and table.column(*columns) is None and table.column(*OTHER_PROMPT_COLUMNS) is not None:
-        columns = OTHER_PROMPT_COLUMNS
+    if not column and table.column(*columns) is None:
+        columns = next(((name,) for name in OTHER_PROMPT_COLUMNS if table.column(name) is not None), columns)
     at, answer_at = table.column(*columns), table.column(*answers)
     for found, names, key in ((at, columns, "prompt_column"), (answer_at, answers, "answer_column")):
         if names and found is None:
@@ -55,25 +62,50 @@ def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] =
     if not column and sum(table.column(name) is not None for name in columns) > 1:
         raise BadInput(f"{path.name}:1: more than one column could hold the prompt. Name one with `prompt_column`.")
     assert at is not None
-    if (system_at := table.column("system", "system_prompt")) not in (None, at):
-        note(f"{path.name}: '{table.header[system_at]}' is not sent. To send it, give a list of `messages`.")
-    items = []
+    name, tools_at = tabular.key_of(table.header[at]), table.column("tools")
+    rest_at = table.column("input", "context") if name == "instruction" else None  # Alpaca's and Dolly's
+    items, notes = [], unsent(table, [at, answer_at, tools_at, rest_at])
     for line, cells in table.rows:
         try:
-            is_listed = (
-                tabular.key_of(table.header[at]) == "turns" and isinstance(cells[at], str) and cells[at].startswith("[")
-            )
-            item = _item(list_in(cells[at]) if is_listed else cells[at])
-            if item and answer_at is not None:
-                item.expected = _text(cells[answer_at], "expected answer")
+            cell = listed(cells[at]) if name == "turns" and str(cells[at]).startswith("[") else cells[at]
+            if rest_at is not None and str(cells[rest_at]).strip():
+                cell = f"{text_in(cell, 'prompt')}\n\n{text_in(cells[rest_at], 'input')}"
+            if item := _item(cell):
+                item.expected = None if answer_at is None else text_in(cells[answer_at], "expected answer")
+                item.tools, item.line = [] if tools_at is None else tools_in(cells[tools_at]), line
+                items.append(item)
         except ValueError as error:
             raise BadInput(f"{path.name}:{line}: {error}.") from None
-        items += [item] if item else []
     if not items:
         raise BadInput(f"{path.name}:1: no conversation has a user's turn.")
     if len(items) < len(table.rows):
-        note(f"{path.name}: {len(table.rows) - len(items)} conversations have no user's turn and are left out.")
-    return items
+        notes.append(f"{path.name}: {len(table.rows) - len(items)} conversations have no user's turn and are left out.")
+    return items, notes
+
+
+def unsent(table: tabular.Rows, used: Iterable[int | None]) -> list[str]:
+    """A note that names each column which is not used, unless it is known to say nothing about a request."""
+    others = set(range(len(table.header))) - set(used)
+    filled = (table.header[at] for at in sorted(others) if any(cells[at] not in ("", []) for _, cells in table.rows))
+    names = [name for name in filled if not _IRRELEVANT.fullmatch(tabular.key_of(name))]
+    advice = " To send a system prompt, give a list of `messages`." * any("system" in name.lower() for name in names)
+    quoted = ", ".join(f"'{name[:40]}'" for name in names[:20]) + " and more" * (len(names) > 20)
+    return [f"{table.file}: {quoted} {'is' if len(names) == 1 else 'are'} not sent.{advice}"] if names else []
+
+
+def _request_in(value: Any, column: str) -> dict[str, Any]:
+    """A line of an OpenAI batch file, or of a log, holds its request under one key."""
+    if not isinstance(value, dict):
+        return {column: value}
+    body = next((value[key] for key in ("body", "params", "request") if isinstance(value.get(key), dict)), None)
+    if body is None or not body.keys() & {"messages", "prompt", "input"}:
+        return value
+    body = {key.replace("input", "messages") if key == "input" else key: item for key, item in body.items()}
+    said = body.pop("messages", None) or body.pop("prompt", "")
+    opening = [{"role": "system", "content": body.pop(key)} for key in ("instructions", "system") if body.get(key)]
+    return body | {
+        "messages": opening + ([{"role": "user", "content": said}] if isinstance(said, str) else listed(said))
+    }
 
 
 def rows_of(path: Path, columns: tuple[str, ...], must_have_header: bool) -> tabular.Rows:
@@ -86,7 +118,7 @@ def rows_of(path: Path, columns: tuple[str, ...], must_have_header: bool) -> tab
             if len(values) == 1 and isinstance(only, dict) and list(only) in (["prompts"], ["data"]):
                 inner = next(iter(only.values()))
                 values = [(1, value) for value in inner] if isinstance(inner, list) and inner else values
-            return tabular.json_rows(path, [(n, v if isinstance(v, dict) else {columns[0]: v}) for n, v in values])
+            return tabular.json_rows(path, [(n, _request_in(v, columns[0])) for n, v in values])
         require_few_lines(path, text)
         lines = [(n, line) for n, line in enumerate(re.split(r"\r\n|\r|\n", text), 1) if line.strip()]
         first = re.split(r"[,;]", lines[0][1])
@@ -103,39 +135,6 @@ def _is_list_of_texts(text: str) -> bool:
     return bool(re.match(r'\s*\[\s*"', text) and re.search(r'"\s*\]\s*$', text[-100:]))
 
 
-def list_in(cell: str) -> Any:
-    """A list in a table's cell, as JSON or as pandas writes it."""
-    try:
-        return json.loads(cell)
-    except ValueError:
-        try:  # pandas writes an array's members with no commas
-            return ast.literal_eval(re.sub(r"\}\s*\n\s*\{", "}, {", cell.strip()))
-        except (ValueError, SyntaxError, MemoryError, RecursionError):
-            raise ValueError("this list of messages is neither JSON nor a Python list") from None
-
-
-def _text(cell: Any, what: str) -> str:
-    if isinstance(cell, float) and cell.is_integer():  # a spreadsheet keeps 42 as 42.0
-        cell = int(cell)
-    text = json.dumps(cell, ensure_ascii=False) if isinstance(cell, dict | list | bool) else str(cell)
-    if not text.strip():
-        raise ValueError(f"the {what} is empty. Fill it in, or remove the row")
-    if re.search("[\ud800-\udfff]", text):
-        raise ValueError(f"the {what} holds half of a surrogate pair, which is not text")
-    return text
-
-
-def role_and_content(fields: dict[str, Any], may_be_null: bool = False) -> tuple[str, str]:
-    role, content = fields.get("role", fields.get("from")), fields.get("content", fields.get("value"))
-    if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
-        content = "\n".join(_text(part.get("text") or "", "message") for part in content)
-    content = "" if content is None and may_be_null else content
-    if not isinstance(role, str) or not isinstance(content, str):
-        raise ValueError("each message needs a `role` and a `content` that is text")
-    role = role.strip().lower()
-    return _ROLES.get(role, role), content.strip() and _text(content, "message")
-
-
 def _item(cell: Any) -> Item | None:
     if isinstance(cell, str) and re.match(r"""\s*\[\s*\{\s*["'](role|content|from)["']""", cell):
         cell = list_in(cell)
@@ -144,17 +143,15 @@ def _item(cell: Any) -> Item | None:
     if isinstance(cell, dict):
         raise ValueError("a prompt is text or a list of messages")
     if not isinstance(cell, list):
-        return ask(_text(cell, "prompt"))
-    messages = []
+        return ask(text_in(cell, "prompt"))
+    messages: Messages = []
     for turn in cell:
-        fields = {key.lower(): value for key, value in turn.items()} if isinstance(turn, dict) else {}
-        role, content = role_and_content(fields)
-        if "from" not in fields:
-            messages.append(fields | {"role": role, "content": content})
-        elif role in ("system", "user") and content:  # ShareGPT: the first question is the prompt
-            messages.append({"role": role, "content": content})
-            if role == "user":
-                break
+        is_shared = isinstance(turn, dict) and "from" in map(str.lower, turn)  # ShareGPT: the first question alone
+        if is_shared and not str(turn.get("value", "?")).strip():
+            continue
+        messages += [each for each in messages_in(turn, messages) if not is_shared or each["role"] != "assistant"]
+        if is_shared and messages and messages[-1]["role"] == "user":
+            break
     while messages and messages[-1]["role"] == "assistant":  # the recorded reply is what the model is to write
         messages.pop()
     return Item(messages) if any(message["role"] == "user" for message in messages) else None

@@ -6,6 +6,8 @@ import re
 import textwrap
 import warnings
 from collections.abc import Callable
+from fractions import Fraction
+from itertools import accumulate
 from typing import Any
 
 from bench_core.workload.tasks import INTENTS
@@ -13,7 +15,9 @@ from bench_core.workload.tasks import INTENTS
 MAX_GRADED_CHARACTERS = 20_000
 Grade = tuple[bool, bool]
 WORKED_ANSWER = re.compile(r"#### *-?[\d.,]+\s*$")
-_NUMBER = re.compile(r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,300})(?:\.\d+)?")
+_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d{1,300})(?:\.\d+)?|\.\d+"
+_NUMBER = re.compile(rf"(?:(?<![\w)])-)?(?:{_DIGITS})(?:[eE][+-]?\d\d?(?!\d))?(?:/[1-9]\d{{0,30}})?")
+_LATEX = re.compile(r"\\(left|right|[!,; ])|\\?\$")
 _MIRRORED: dict[type, type] = {ast.Gt: ast.Lt, ast.GtE: ast.LtE}
 
 
@@ -35,15 +39,48 @@ def _comparable(value: Any) -> Any:
     return float(text.lstrip("$")) if re.fullmatch(r"\$?-?(0|[1-9]\d{0,11})(\.\d+)?", text) else text
 
 
+def _boxed(text: str) -> str | None:
+    """What the last \\boxed{} holds."""
+    _, found, rest = text.rpartition("\\boxed{")
+    depths = accumulate((letter == "{") - (letter == "}") for letter in rest)
+    return next((rest[:at] for at, depth in enumerate(depths) if depth < 0), None) if found else None
+
+
+def _formula(text: str) -> str:
+    text = re.sub(
+        r"\\(?:text|mathrm|mathbf)\{([^{}]*)\}", r"\1", _LATEX.sub("", text).replace("{,}", ",").replace("−", "-")
+    )
+    return re.sub(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", text).replace("\\dfrac", "\\frac")
+
+
+def _value(text: str) -> Fraction | None:
+    """Of a text that is one number, and nothing else."""
+    text = _formula(text).strip().removesuffix(".")
+    above, _, below = text.replace(",", "").partition("/")
+    return Fraction(above) / int(below or 1) if _NUMBER.fullmatch(text) else None
+
+
 def grade_text(reply: str, expected: str) -> Grade:
-    return len(reply.strip().splitlines()) == 1, _comparable(reply) == _comparable(expected)
+    """Of a reply that boxes its answer, that alone counts."""
+    boxed, wanted = _boxed(reply), _boxed(expected) or expected
+    is_right = _comparable(boxed or reply) == _comparable(wanted)
+    if boxed is not None or "\\" in wanted:
+        given, wanted = (_plain(_formula(text)).replace(" ", "") for text in (boxed or reply, wanted))
+        is_right |= given == wanted or (_value(wanted) is not None and _value(given) == _value(wanted))
+    return boxed is not None or len(reply.strip().splitlines()) == 1, is_right
 
 
-def _final_number(text: str) -> float | None:
-    """The one after #### or in \\boxed{}, or else the last."""
-    marked = re.split(r"####|\\boxed\{", text)
-    numbers = _NUMBER.findall(marked[-1])
-    return float(numbers[0 if len(marked) > 1 else -1].replace(",", "")) if numbers else None
+def _final_number(text: str) -> Fraction | None:
+    """The one in \\boxed{} or after ####, or else the last. A part of a formula is no number."""
+    if (boxed := _boxed(text)) is not None:
+        return _value(re.sub(r"(?<=\d) *(\\?%|[A-Za-z ]{3,})$", "", _formula(boxed).rpartition("=")[2]))
+    _, marked, rest = _formula(text).rpartition("####")
+    numbers = list(_NUMBER.finditer(rest))
+    if not numbers:
+        return None
+    number = numbers[0 if marked else -1]
+    is_part = re.search(r"(sqrt\{?|√|\^\{?|\}\{|\d:)$", rest[: number.start()])
+    return None if is_part or re.match(r"\\(sqrt|pi)|[√π^]", rest[number.end() :]) else _value(number[0])
 
 
 def grade_number(reply: str, expected: str) -> Grade:
@@ -129,11 +166,15 @@ GRADERS: dict[str, Callable[[str, str], Grade]] = {
 
 
 def grade(grader: str, reply: str, expected: str) -> Grade:
+    if grader in ("text", "number"):  # the answer ends a long derivation
+        reply = reply[-MAX_GRADED_CHARACTERS:]
     return GRADERS[grader](reply, expected) if len(reply) <= MAX_GRADED_CHARACTERS else (False, False)
 
 
 def is_gradable(grader: str, expected: str) -> bool:
-    """An expected answer must pass its own grader."""
+    """An expected answer must pass its own grader. A number must be the only one, or be marked."""
+    if grader == "number" and not re.search(r"####|\\boxed", expected) and len(_NUMBER.findall(_formula(expected))) > 1:
+        return False
     try:
         return grade(grader, expected, expected)[1]
     except (ValueError, IndexError):

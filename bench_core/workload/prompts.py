@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Mapping
 from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,7 +18,8 @@ from bench_core.shapes.load import Length, Load, longest, typical
 from bench_core.shapes.stage import WARMUP_FROM
 from bench_core.study.recipe import Recipe
 from bench_core.workload import files, grading, tasks, traces
-from bench_core.workload.files import Item, Messages
+from bench_core.workload.files import Item
+from bench_core.workload.messages import Messages
 from bench_core.workload.recordings import Recording, read_recordings
 from bench_core.workload.synthetic import MIN_WORDS, PromptSizing, Writer
 from bench_core.workload.traced_conversations import Traced, read_traced
@@ -44,6 +46,7 @@ class Materials:
     def __init__(self, paths: Mapping[str, Path], seed: int) -> None:
         self._paths, self.seed = paths, seed
         self._made: dict[tuple[str, bool], Material] = {}
+        self._notes: list[str] = []
 
     def of(self, recipe: Recipe, load: Load) -> Material:
         key = (load.text, load.HAS_TURNS)
@@ -51,12 +54,25 @@ class Materials:
             self._made[key] = (self._make_conversations if key[1] else self._make)(recipe, load.text)
         return self._made[key]
 
+    def notes(self) -> list[str]:
+        """On what the files hold that is not sent."""
+        return self._notes
+
+    def tools(self, recipe: Recipe) -> list[dict[str, Any]]:
+        """Those of the first prompt or conversation that has any."""
+        sources = [self.of(recipe, load) for load in recipe.loads.values()]
+        rows: list[Item | Recording] = [
+            row for source in sources for rows in (source.items, source.recordings) for row in rows
+        ]
+        return next((row.tools for row in rows if row.tools), [])
+
     def context_needed(self, recipe: Recipe, generous: bool) -> int:
         return max(context_needed(load, self.of(recipe, load), generous) for load in recipe.loads.values())
 
     def _make_conversations(self, recipe: Recipe, text: str) -> Material:
         if text == "prompts":
-            found = read_recordings(self._paths[text], recipe.prompt_column)
+            found, notes = read_recordings(self._paths[text], recipe.prompt_column)
+            self._notes += notes
             return Material(recordings=random.Random(self.seed).sample(found, len(found)))
         return Material(traced=read_traced(self._paths[text]) if text == "trace" else [])
 
@@ -69,23 +85,25 @@ class Materials:
             return Material(tasks.generate(text, recipe.items or GENERATED_ITEMS, self.seed), grader=recipe.grader)
         path = self._paths[text]
         changed = path.exists() and path.stat().st_mtime_ns
+        answers = () if not recipe.grader else (recipe.answer_column,) if recipe.answer_column else files.ANSWER_COLUMNS
+        items, notes = _read_items(path, recipe.prompt_column, answers, changed)
+        self._notes += notes
         if not recipe.grader:
-            items = _read_items(path, recipe.prompt_column, (), changed)
             return Material(random.Random(self.seed).sample(items, len(items)))
-        answers = (recipe.answer_column,) if recipe.answer_column else files.ANSWER_COLUMNS
-        items = _read_items(path, recipe.prompt_column, answers, changed)
         grader = recipe.grader
         if grader == "text" and all(grading.WORKED_ANSWER.search(item.expected or "") for item in items):
             note(f"{path.name}: each answer ends in #### and a number, so replies are graded by their final number.")
             grader = "number"
-        for number, item in enumerate(items, 1):
+        for item in items:
             if not grading.is_gradable(grader, item.expected or ""):
-                raise BadInput(f"{path.name}: the expected answer of item {number} is not valid {grader}.")
+                raise BadInput(
+                    f"{path.name}:{item.line}: the expected answer is not valid {grader}, so it cannot be graded."
+                )
         return Material(items[: recipe.items], grader=grader)
 
 
 @lru_cache(maxsize=4)
-def _read_items(path: Any, column: str | None, answers: tuple[str, ...], changed: int) -> list[Item]:
+def _read_items(path: Any, column: str | None, answers: tuple[str, ...], changed: int) -> tuple[list[Item], list[str]]:
     return files.read_items(path, column, answers)
 
 
@@ -97,9 +115,20 @@ def context_needed(load: Load, source: Material, generous: bool) -> int:
     if source.trace:
         return max(arrival.input_tokens + arrival.output_tokens for arrival in source.trace)
     if source.items:
-        sizes = (len(item.text.encode()) // 2 + 128 if generous else len(item.text.split()) for item in source.items)
+        sizes = (
+            len(encode([item.text, item.tools])) // 2 + 128 if generous else len(item.text.split())
+            for item in source.items
+        )
         return max(sizes) + (load.shared_tokens or 0) + longest(load.output_tokens)
     return longest(load.input_tokens) + longest(load.output_tokens)
+
+
+def usual_history(load: Load) -> int:
+    """The tokens that a made-up conversation reaches in its last turn. 0 for any other load."""
+    if not load.HAS_TURNS or load.text != "synthetic":
+        return 0
+    users, each = cast(Users, load), (typical(load.input_tokens) or 0) + (typical(load.output_tokens) or 0)
+    return users.system_tokens + users.start_tokens + (users.turns or 1) * each
 
 
 def _longest_history(load: Users, source: Material) -> int:
@@ -154,13 +183,20 @@ class Turn(Struct):
     item: int | None = None
     expected: str | None = None
     words: int | None = None  # of a text whose tokens we have not counted
-    marks: dict[int, int] = {}  # as in apis.Prompt
+    marks: dict[int, list[int]] = {}  # as in apis.Prompt
+    tools: list[dict[str, Any]] = []
     # Only in a conversation of several turns:
     wait_s: float = 0.0  # before it
     reply: dict[str, Any] | None = None  # recorded or made up, for a history that does not take the live one
-    tools: list[dict[str, Any]] = []
     is_whole: bool = False  # its messages are the whole prompt
     seen_share: float | None = None  # of its prompt that was sent before, where the history does not tell
+
+
+def marks_at(cuts: list[int], pieces: list[str]) -> dict[int, list[int]]:
+    """Those of a prompt of one message, after so many of its pieces. Each piece ends in a space, or is empty."""
+    ends = list(accumulate(map(len, pieces)))
+    marks = sorted({ends[count - 1] - 1 for count in cuts if count <= len(ends) and ends[count - 1]})
+    return {0: marks} if marks else {}
 
 
 class Script:
@@ -180,20 +216,30 @@ class Script:
         if source.trace:
             arrival = source.trace[0 if is_warmup else index]
             tokens = max(arrival.input_tokens, work.sizing.shortest)
-            text = self._replayed(
+            pieces = self._replayed(
                 traces.Arrival(0, 0, 0) if is_warmup else arrival, number, index, work.sizing.words_for(tokens)
             )
-            return Turn(files.ask(text).messages, tokens, arrival.output_tokens)
+            marks = marks_at([] if is_warmup else arrival.cuts, pieces)
+            return Turn(files.ask("".join(pieces).rstrip()).messages, tokens, arrival.output_tokens, marks=marks)
         output = self._length(load.output_tokens, index, "output")
         shared = load.shared_tokens or 0
         opening = f"{self._writer.passage(work.nonce - 1, 0, shared)} " if shared else ""
-        marks = {0: len(opening) - 1} if opening else {}
+        marks = {0: [len(opening) - 1]} if opening else {}
         if source.items:
             at = (WARMUP_FROM - 1 - index if is_warmup else index) % len(source.items)  # warm-ups take the last ones
             first, *rest = source.items[at].messages
             if work.prefixed:
                 first = first | {"content": f"{opening}{self._writer.prefix(number)}\n{first['content']}"}
-            return Turn([first, *rest], None, output, at, source.items[at].expected, self._words(at), marks)
+            return Turn(
+                [first, *rest],
+                None,
+                output,
+                at,
+                source.items[at].expected,
+                self._words(at),
+                marks,
+                tools=source.items[at].tools,
+            )
         tokens = max(self._length(load.input_tokens, index, "input"), work.sizing.shortest)
         text = opening + self._writer.passage(number, index, work.sizing.words_for(tokens) - shared, asks=True)
         return Turn([{"role": "user", "content": text}], tokens, output, marks=marks)
@@ -203,11 +249,11 @@ class Script:
             return length or 0
         return round(drawn(length, random.Random(f"{self._work.seed}/{side}/{index}")))
 
-    def _replayed(self, arrival: traces.Arrival, number: int, index: int, words: int) -> str:
+    def _replayed(self, arrival: traces.Arrival, number: int, index: int, words: int) -> list[str]:
         """Equal ids give equal blocks of text, within this attempt only."""
         pieces = []
         for block in arrival.shared:
             if (count := min(words, arrival.block_tokens)) > 0:
                 pieces.append(self._writer.passage(self._work.nonce - 1 - block, block, count))
                 words -= count
-        return " ".join([*pieces, self._writer.passage(number, index, words)] if words else pieces)
+        return [f"{piece} " for piece in ([*pieces, self._writer.passage(number, index, words)] if words else pieces)]

@@ -1,18 +1,20 @@
 """The user's own conversations: lists of messages, ShareGPT, MT-Bench's turns and MLPerf's agent rows."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from bench_core.errors import BadInput
+from bench_core.inputs import numbers
+from bench_core.inputs.tabular import Rows, key_of
 from bench_core.workload import files
-from bench_core.workload.files import Messages
+from bench_core.workload.messages import Messages, listed, messages_in, tools_in
 
-_COLUMNS = (*files.PROMPT_COLUMNS, *files.OTHER_PROMPT_COLUMNS)
-_Wait = Annotated[float, Meta(ge=0, le=7 * 86400)]
+_COLUMNS = (*files.PROMPT_COLUMNS, "turns", "question")
+_IDS = ("conversation_id", "conv_id", "session_id", "chat_id", "thread_id", "dialogue_id")
+_OF_A_MESSAGE = "role from content value text tool_calls tool_results tool_call_id reasoning_content delay_seconds"
+_LONGEST_WAIT_S = 7 * 86400
 
 
 class Step(Struct):
@@ -28,89 +30,81 @@ class Recording(Struct):
     tools: list[dict[str, Any]] = []
 
 
-def read_recordings(path: Path, column: str | None) -> list[Recording]:
-    columns = (column,) if column else (*_COLUMNS, "conversation_id")
-    table = files.rows_of(path, columns, bool(column))
-    at = table.column(*columns)
+def read_recordings(path: Path, column: str | None) -> tuple[list[Recording], list[str]]:
+    """With a note on all that is not sent."""
+    table = files.rows_of(path, (column,) if column else (*_COLUMNS, *_IDS), bool(column))
+    is_by_message = table.column("role", "from") is not None
+    at = table.column(*_IDS) if is_by_message else table.column(*([column] if column else _COLUMNS))
     if at is None:
-        raise BadInput(f"{path.name}:1: no 'messages' among {', '.join(table.header)}. Name one with `prompt_column`.")
-    names, is_by_message = [name.strip().lower() for name in table.header], table.column("role") is not None
-    found: dict[object, Recording] = {}
-    for line, cells in table.rows:
-        row = {name: cell for name, cell in zip(names, cells, strict=True) if cell not in (None, "")}
-        recording = found.setdefault(str(row.get("conversation_id")) if is_by_message else line, Recording([]))
-        try:
-            recording.tools = recording.tools or _tools(_listed(row.get("tools")))
-            if "system" in row and not recording.steps:
-                _add(recording, {"role": "system", "content": row["system"]})
-            for entry in [row] if is_by_message else _listed(cells[at]):
-                _add(
-                    recording,
-                    entry if isinstance(entry, dict) else {"role": "user", "content": entry},
-                    not isinstance(entry, dict),
-                )
-        except ValueError as error:
-            raise BadInput(f"{path.name}:{line}: {error}.") from None
-    for recording in found.values():
+        wanted, advice = ("conversation_id", "") if is_by_message else ("messages", " Name one with `prompt_column`.")
+        raise BadInput(f"{path.name}:1: no '{wanted}' among {', '.join(table.header)}.{advice}")
+    used = ["tools", "system", "system_prompt", *(_OF_A_MESSAGE.split() if is_by_message else ())]
+    found, unanswering = _conversations(table, at, is_by_message)
+    notes = files.unsent(table, [at, *map(table.column, used)])
+    for recording in found:
         recording.steps = [
             step for step in recording.steps if any(m["role"] in ("user", "tool") for m in step.messages)
         ]
-    if not (kept := [recording for recording in found.values() if recording.steps]):
+    if not (kept := [recording for recording in found if recording.steps]):
         raise BadInput(f"{path.name}:1: no conversation has a user's turn.")
-    return kept
+    if len(kept) < len(found):
+        notes.append(f"{path.name}: {len(found) - len(kept)} conversations have no user's turn and are left out.")
+    if unanswering:
+        notes.append(f"{path.name}:{unanswering[0]}: {len(unanswering)} replies open a conversation, and are left out.")
+    return kept, notes
 
 
-def _listed(cell: Any) -> list[Any]:
-    if isinstance(cell, str) and cell.lstrip()[:1] == "[" and cell.rstrip()[-1:] == "]":
-        cell = files.list_in(cell)
-    return cell if isinstance(cell, list) else [] if cell is None else [cell]
+def _conversations(table: Rows, at: int, is_by_message: bool) -> tuple[list[Recording], list[int]]:
+    """And the line of each reply that answers nothing."""
+    names, found, unanswering = list(map(key_of, table.header)), dict[object, Recording](), []
+    wait_at, own_id = table.column("delay_seconds"), ""
+    mark = None if wait_at is None else numbers.decimal_mark(cells[wait_at] for _, cells in table.rows)
+    for line, cells in table.rows:
+        row = {name: cell for name, cell in zip(names, cells, strict=True) if cell not in (None, "")}
+        own_id = str(cells[at]).strip() or own_id  # a merged cell is saved as blanks under its value
+        recording = found.setdefault(own_id if is_by_message else line, Recording([]))
+        try:
+            recording.tools = recording.tools or tools_in(row.get("tools"))
+            if (system := row.get("system") or row.get("systemprompt")) and not recording.steps:
+                _add(recording, {"role": "system", "content": system}, None)
+            for entry in [row] if is_by_message else listed(cells[at]):
+                unanswering += [] if _add(recording, entry, mark) else [line]
+        except ValueError as error:
+            raise BadInput(f"{table.file}:{line}: {error}.") from None
+    return list(found.values()), unanswering
 
 
-def _tools(listed: list[Any]) -> list[dict[str, Any]]:
-    if not all(isinstance(tool, dict) and isinstance(tool.get("function"), dict) for tool in listed):
-        raise ValueError("each of `tools` needs a `function`, as in chat completions")
-    if not all("name" in tool["function"] for tool in listed):
-        raise ValueError("each of `tools` needs a name")
-    return listed
+def _add(recording: Recording, entry: Any, mark: str | None) -> bool:
+    """False for a reply that answers nothing. A plain text is a turn of the user's."""
+    steps, is_own_turn = recording.steps, not isinstance(entry, dict)
+    entry = {"role": "user", "content": entry} if is_own_turn else entry
+    before = [message for step in steps for message in (*step.messages, *filter(None, [step.reply]))]
+    for message in messages_in(entry, before):
+        if message["role"] == "assistant":
+            if not steps or steps[-1].messages[-1]["role"] in ("system", "developer"):
+                return False
+            steps[-1].reply = _joined(steps[-1].reply, message)
+            continue
+        if not steps or steps[-1].reply or (is_own_turn and steps[-1].messages[-1]["role"] == "user"):
+            steps.append(Step([], _wait({key_of(key): item for key, item in entry.items()}.get("delayseconds"), mark)))
+        steps[-1].messages.append(message)
+    return True
 
 
-def _call(call: Any) -> dict[str, Any]:
-    function = call.get("function") if isinstance(call, dict) else None
-    if not (isinstance(function, dict) and function.get("name") and call.get("id")):
-        raise ValueError("each tool call needs an `id`, and a `function` with a `name`")
-    arguments = function.get("arguments") or "{}"
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return {"id": str(call["id"]), "type": "function", "function": {"name": function["name"], "arguments": text}}
+def _joined(first: dict[str, Any] | None, second: dict[str, Any]) -> dict[str, Any]:
+    """Two messages of the model in a row are one reply."""
+    if first is None:
+        return second
+    calls = [*first.get("tool_calls", ()), *second.get("tool_calls", ())]
+    text = "\n\n".join(filter(None, [first["content"], second["content"]]))
+    return first | second | {"content": text} | ({"tool_calls": calls} if calls else {})
 
 
-def _add(recording: Recording, entry: dict[str, Any], is_own_turn: bool = False) -> None:
-    fields, steps = {key.lower(): value for key, value in entry.items()}, recording.steps
-    role, content = files.role_and_content({"content": ""} | fields if "value" not in fields else fields, True)
-    if role == "assistant":
-        reply: dict[str, Any] = {"role": role, "content": content}
-        if calls := list(map(_call, _listed(fields.get("tool_calls")))):
-            reply["tool_calls"] = calls
-        if fields.get("reasoning_content"):
-            reply["reasoning_content"] = str(fields["reasoning_content"])
-        # One that opens a conversation, or follows another, answers nothing.
-        if steps and steps[-1].reply is None and steps[-1].messages[-1]["role"] != "system":
-            steps[-1].reply = reply
-        return
-    if not steps or steps[-1].reply or (is_own_turn and steps[-1].messages[-1]["role"] == "user"):
-        steps.append(Step([], _wait(fields.get("delay_seconds"))))
-    if role != "tool":
-        steps[-1].messages.append({"role": role, "content": content})
-        return
-    calls = (steps[-2].reply or {}).get("tool_calls", []) if len(steps) > 1 else []
-    for result in _listed(fields.get("tool_results")) or [fields]:
-        if not isinstance(result, dict) or str(result.get("tool_call_id")) not in (call["id"] for call in calls):
-            raise ValueError("a tool's result names no call of the reply before it")
-        text = files.role_and_content({"role": role, "content": ""} | result, True)[1]
-        steps[-1].messages.append({"role": role, "tool_call_id": str(result["tool_call_id"]), "content": text})
-
-
-def _wait(value: Any) -> float | None:
+def _wait(cell: Any, mark: str | None) -> float | None:
     try:
-        return msgspec.convert(value, _Wait | None, strict=False)
-    except msgspec.ValidationError:
-        raise ValueError("delay_seconds must be a number of seconds, up to seven days") from None
+        wait = None if cell is None else numbers.read_number(cell, mark or (None if "," in str(cell) else "."))
+    except ValueError as error:
+        raise ValueError(f"delay_seconds: {error}") from None
+    if wait and (wait.unit not in ("", "s") or wait.value > _LONGEST_WAIT_S):
+        raise ValueError("delay_seconds must be a number of seconds, up to seven days")
+    return wait.value if wait else None

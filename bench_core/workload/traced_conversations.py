@@ -12,7 +12,7 @@ from bench_core.inputs import tabular
 from bench_core.inputs.text import json_values, kind_of, note, read_text
 from bench_core.workload import traces
 
-MAX_FILES = 10_000
+MAX_FILES, MAX_BYTES = 10_000, 8 * traces.MAX_BYTES
 _Tokens = Annotated[int, Meta(ge=0, le=traces.MAX_TOKENS)]
 
 
@@ -24,6 +24,7 @@ class Call(Struct, array_like=True):
     wait_s: float
     blocks: list[int]
     seen_tokens: int = 0  # what an endless cache would hold of it
+    cuts: list[int] = []
 
 
 class Traced(Struct):
@@ -54,8 +55,8 @@ def files_of(path: Path) -> list[Path]:
     found = sorted(path.glob("*.json*")) if path.is_dir() else [path]
     if not 0 < len(found) <= MAX_FILES:
         raise BadInput(f"{path.name}: a folder of traces holds from 1 to {MAX_FILES:,} JSON files.")
-    if path.is_dir() and sum(file.stat().st_size for file in found) > 8 * traces.MAX_BYTES:
-        raise BadInput(f"{path.name}: the folder is over the limit of {8 * traces.MAX_BYTES >> 20:,} MiB. Use a part.")
+    if path.is_dir() and sum(file.stat().st_size for file in found) > MAX_BYTES:
+        raise BadInput(f"{path.name}: the folder is over the limit of {MAX_BYTES >> 20:,} MiB. Use a part.")
     return found
 
 
@@ -70,12 +71,18 @@ def read_traced(path: Path) -> list[Traced]:
             hits = next((n for n, block in enumerate(call.blocks) if block not in seen), len(call.blocks))
             call.seen_tokens = min(hits * traced.block_tokens, call.input_tokens)
             seen.update(call.blocks)
+    sharing = [traced.calls for traced in found if traced.is_local]
+    openings = [traced.shared_blocks for traced in found if traced.is_local]
+    of_all = [call for traced in found if not traced.is_local for call in traced.calls]
+    for calls, opening in zip([*sharing, of_all], [*openings, []], strict=True):
+        for call, own in zip(calls, traces.cuts([call.blocks for call in calls], opening), strict=True):
+            call.cuts = own
     return found
 
 
 def _read(path: Path) -> Iterator[Traced]:
     if kind_of(path) in tabular.JSON_SUFFIXES:
-        values = json_values(path, read_text(path, traces.MAX_BYTES))
+        values = json_values(path, read_text(path, MAX_BYTES))
         if isinstance(values[0][1], dict) and "requests" in values[0][1]:
             yield from (_weka(f"{path.name}:{line}", value) for line, value in values)
             return
@@ -103,6 +110,8 @@ def _weka(place: str, value: Any) -> Traced:
             )
         if tokens and request.out:
             calls.append(Call(tokens, request.out, max(request.think_time or 0, 0), ids))
+    if len(calls) < sum(1 for _ in _flat(weka.requests)):
+        note(f"{place.partition(':')[0]}: requests with zero tokens are left out.")
     shared = calls[0].blocks[: (weka.tool_tokens + weka.system_tokens) // size] if calls else []
     is_local = weka.hash_id_scope == "local"
     return Traced(calls, size, is_local, shared if is_local else [])
@@ -132,5 +141,7 @@ def _bailian(path: Path) -> Iterator[Traced]:
         ends[str(cells[own_at])] = traced, arrival.time_s
         if traced is new[0]:
             started.append(traced)
+    if empty := sum(not (arrival.input_tokens and arrival.output_tokens) for arrival in arrivals):
+        note(f"{path.name}: {empty} requests have zero tokens and are left out.")
     note(f"{path.name}: it times sends only, so each pause includes the time that the recorded reply took.")
     yield from started

@@ -1,8 +1,9 @@
 """Recorded traffic: Azure's and Mooncake's traces, and plain tables of times and lengths."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,19 @@ class Arrival(Struct, array_like=True):
     output_tokens: int
     shared: list[int] = []
     block_tokens: int = MOONCAKE_BLOCK
+    cuts: list[int] = []
+
+
+def cuts(prompts: list[list[int]], opening: Sequence[int] = ()) -> list[list[int]]:
+    """For each prompt, the numbers of its blocks at which some prompt's reuse of an earlier one ends.
+
+    A server that caches only up to marks needs one there, in the prompt that writes and in the one that reads.
+    """
+    seen, ends = set(opening), set(opening[-1:])
+    for blocks in prompts:
+        ends.update(list(takewhile(seen.__contains__, blocks))[-1:])
+        seen.update(blocks)
+    return [[count for count, block in enumerate(blocks, 1) if block in ends] for blocks in prompts]
 
 
 def _is_mooncake(table: tabular.Rows) -> bool:
@@ -93,8 +107,8 @@ def read_trace(path: Path) -> list[Arrival]:
             f"{path.name}:{line}: the trace lasts {days:,.0f} days, and its longest pause follows this line. The limit "
             f"is {MAX_DAYS} days. Check this time and the unit, or use a part."
         )
-    for arrival in kept:
-        arrival.time_s = round(arrival.time_s - first, 6)
+    for arrival, own in zip(kept, cuts([arrival.shared for arrival in kept]), strict=True):
+        arrival.time_s, arrival.cuts = round(arrival.time_s - first, 6), own
     return kept
 
 

@@ -5,7 +5,8 @@ targets:
     engine: command
     model: Qwen/Qwen3-235B-A22B
     command: [vllm, serve, "{model}", --host, "{host}", --port, "{port}", --tensor-parallel-size, "{gpus}",
-              --max-model-len, 32768, --no-enable-prefix-caching, --enable-prompt-tokens-details, "{flags}"]
+              --max-model-len, 32768, --enable-prompt-tokens-details,
+              --enable-auto-tool-choice, --tool-call-parser, hermes, "{flags}"]
     env: {VLLM_NO_USAGE_STATS: 1}
     start_timeout: 60m
     extra_body: {chat_template_kwargs: {enable_thinking: false}}

@@ -15,13 +15,23 @@ def _against(counts: dict[str, dict[str, float]]) -> str:
     )
 
 
-@check("the server had other clients", since=2)
+@check("the server had other clients", since=4)
 def other_traffic(item: Evidence, point: Summary) -> Seen:
     if not (more := cross_checks.surplus(point, item.thresholds.other_traffic)):
         return None
     return "caveat", (
         f"The server counted {_against(more)}. Somebody else was using it, so it looks slower than it is. Measure "
         "when it is idle."
+    )
+
+
+@check("the server's pages count each request more than once", since=4)
+def counted_twice(item: Evidence, point: Summary) -> Seen:
+    if not point.counted_times:
+        return None
+    return "note", (
+        f"The pages in `metrics_urls` count each of our requests {point.counted_times} times, as they do when prefill "
+        "and decode are split. So they cannot show other traffic. List only the pages of one stage."
     )
 
 

@@ -95,9 +95,10 @@ def errors(item: Evidence, point: Summary) -> Seen:
     )
     text = item.measured.error[item.measured.status == commonest].iloc[0]
     remedy = _REMEDIES.get(commonest, "See the `error` column of requests.parquet, and the server's log.")
-    too_many = share > item.thresholds.errors_invalid and not item.recipe.overloads
+    too_many = bool(share > item.thresholds.errors_invalid and not item.recipe.overloads)
+    too_many &= not (item.recipe.grader and item.ok["item"].nunique() == item.measured["item"].nunique() > 0)
     return severity_if(too_many or not point.requests_ok), (
-        f"{share:.1%} of requests failed ({kinds}), for example: “{text}”. They are left out of the times. {remedy}"
+        f"{share:.1%} of requests failed ({kinds}), for example: “{text}”. Only timeouts count in the times. {remedy}"
     )
 
 

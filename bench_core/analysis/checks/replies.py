@@ -3,7 +3,7 @@
 from bench_core.analysis import cross_checks
 from bench_core.analysis.checks.check import Seen, check, severity_if
 from bench_core.analysis.evidence import Evidence
-from bench_core.analysis.summary import Summary
+from bench_core.analysis.summary import QUANTITIES, Summary
 
 _SMALLEST_CONTEXT = 256
 _REPORT_CACHE = (
@@ -13,13 +13,13 @@ _REPORT_CACHE = (
 _PREFIX_TOKENS = 6  # two prompts may begin with the same few words by chance
 
 
-@check("prompts were not of the stated length")
+@check("prompts were not of the stated length", since=4)
 def input_length(item: Evidence, point: Summary) -> Seen:
     ok, limits = item.ok_of_all_loads, item.thresholds
     off = (ok.input_tokens - ok.input_tokens_asked).abs()
     share = (off / ok.input_tokens_asked).where(off > limits.input_length_tokens)
     if not (share > limits.input_length).any():
-        return _own_prompts_cut(item)
+        return _own_prompts_cut(item) or _history_cut(item)
     worst = ok.loc[share.idxmax()]
     return severity_if(share.max() > limits.length_invalid), (
         f"The server counted {worst.input_tokens:,.0f} input tokens where {worst.input_tokens_asked:,.0f} were sent. "
@@ -43,6 +43,60 @@ def _own_prompts_cut(item: Evidence) -> Seen:
     )
 
 
+def _history_cut(item: Evidence) -> Seen:
+    """The count must grow by a token for each new word. A template may drop kept reasoning, and a trace may shrink."""
+    load = item.recipe.main
+    if not load.HAS_TURNS or load.text == "trace" or getattr(load, "keep_reasoning", False):
+        return None
+    rows = item.rows[item.rows.status == "ok"].sort_values("turn")
+    gained = rows.groupby(["block", "conversation"])[["input_tokens", "input_words"]].diff()
+    short = gained[gained.input_tokens < (1 - item.thresholds.length_invalid) * gained.input_words - _PREFIX_TOKENS]
+    if short.empty:
+        return None
+    worst = short.loc[(short.input_words - short.input_tokens).idxmax()]
+    return "invalid", (
+        f"A history grew by {worst.input_words:,.0f} words, and the server's count by {worst.input_tokens:,.0f} "
+        "tokens. It drops old turns and answers as if it had not, as Ollama does. Raise its context size."
+    )
+
+
+@check("some metrics are withheld", since=4)
+def withheld(item: Evidence, point: Summary) -> Seen:
+    names: dict[str, list[str]] = {}
+    for name, reason in point.withheld_because.items():
+        names.setdefault(reason, []).extend([QUANTITIES[name].label] if name in QUANTITIES else [])
+    said = [
+        f"{', '.join(labels[:3])}{' and more' * (len(labels) > 3)}: withheld, because {why}."
+        for why, labels in names.items()
+    ]
+    return ("note", " ".join(said)) if said else None
+
+
+@check("the server's counts of cached tokens cannot be true", since=4)
+def usage_conflict(item: Evidence, point: Summary) -> Seen:
+    if (odd := item.ok.usage_conflict.dropna()).empty:
+        return None
+    return "caveat", f"In {len(odd)} replies usage contradicts itself: {odd.iloc[0]}. Those counts are left out."
+
+
+@check("some of the replies' text was in a field that we do not know", since=4, needs_generation=True)
+def unread_text(item: Evidence, point: Summary) -> Seen:
+    if (fields := item.measured.unread_field.dropna()).empty:
+        return None
+    return "caveat", f"{len(fields)} replies had text in “{fields.iloc[0]}”. Times are those of the text that we know."
+
+
+@check("some replies repeated themselves, or were no text", since=4, needs_generation=True)
+def degenerate_output(item: Evidence, point: Summary) -> Seen:
+    count = int(item.ok.degenerate.fillna(False).sum())
+    if not count or item.target.engine == "reference" or item.preflight.get("simulated"):
+        return None
+    return (
+        "caveat",
+        f"{count} of {len(item.ok)} replies ran in a loop, or were no text. The model or engine may be broken.",
+    )
+
+
 @check("replies were not of the stated length", since=2, needs_generation=True)
 def output_length(item: Evidence, point: Summary) -> Seen:
     counted = item.ok[["output_tokens", "output_tokens_asked"]]
@@ -61,8 +115,8 @@ def output_length(item: Evidence, point: Summary) -> Seen:
     )
     return severity_if(forced and point.token_sources == ["usage"] and share.max() > item.thresholds.length_invalid), (
         f"{(share > 0).sum()} of {len(counted)} replies were not the length asked for, at worst "
-        f"{worst.output_tokens:,.0f} tokens for {worst.output_tokens_asked:,.0f}. {cause} Compare decode speed, not "
-        "latency."
+        f"{worst.output_tokens:,.0f} tokens for {worst.output_tokens_asked:,.0f}. {cause} Latency is compared only "
+        "where lengths agree."
     )
 
 
@@ -111,14 +165,12 @@ def cache_hits(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("token counts are estimates", needs_generation=True)
+@check("the server did not count the tokens", needs_generation=True)
 def estimated_tokens(item: Evidence, point: Summary) -> Seen:
     if estimated := [source for source in point.token_sources if source != "usage"]:
-        remedy = " Pin a `tokenizer` for a closer count." if "chunks" in estimated else ""
-        return "caveat", (
-            f"The server reported no usage, so tokens were counted by {' and '.join(estimated)}, and rates are "
-            f"estimates.{remedy}"
-        )
+        if "chunks" in estimated:
+            return "caveat", "The server reported no usage, so no rate of tokens is given. Pin a `tokenizer` for them."
+        return "caveat", "The server reported no usage, so tokens were counted by a tokenizer, from the replies' text."
     if point.requests_ok and point.input_tokens and point.input_tokens_mean is None:
         return "caveat", "The server did not count the input, so its length could not be checked."
     return None
@@ -166,8 +218,8 @@ def usage_mismatch(item: Evidence, point: Summary) -> Seen:
         )
     return "caveat", (
         f"In {len(odd)} of {len(item.ok)} replies, usage counts about {-odd.median():,.0f} tokens fewer than were "
-        "streamed. Where the reasoning explains that, it is added; else decode speed is withheld, and throughput is "
-        "too low."
+        "streamed. Where the reasoning explains that, it is added; else decode speed and throughput are "
+        "withheld."
     )
 
 
@@ -180,7 +232,7 @@ def answers_cut(item: Evidence, point: Summary) -> Seen:
         return None
     return "caveat", (
         f"{is_cut.sum()} of {len(ok)} answers were cut at the limit, and {wrong} of those are graded wrong. Accuracy "
-        "may be too low; raise `output_tokens`."
+        "is given only if that cannot matter; raise `output_tokens`."
     )
 
 

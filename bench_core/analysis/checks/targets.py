@@ -2,9 +2,10 @@
 
 from bench_core.analysis.checks.check import Seen, check
 from bench_core.analysis.evidence import Evidence
+from bench_core.analysis.facts import other_model
 from bench_core.analysis.summary import Summary
-
-_BUILD_FEATURES = {"avx2": "AVX2", "asimddp": "DOTPROD"}
+from bench_core.apis.model_names import is_same_model
+from bench_core.record.provenance import unused_feature
 
 
 @check("the engine did not make full use of the hardware")
@@ -14,15 +15,12 @@ def engine_untuned(item: Evidence, point: Summary) -> Seen:
         return "caveat", (
             "The engine leaves this machine's GPU unused. Use a build for that GPU (`binary`), and check `gpu_layers`."
         )
-    built = engine.get("cpu_features")
-    if built is None or engine.get("gpu_names"):
-        return None
-    unused = [name for flag, name in _BUILD_FEATURES.items() if flag in offered and name not in built]
-    if not unused:
+    unused = unused_feature(engine.get("cpu_features"), offered)
+    if not unused or engine.get("gpu_names"):
         return None
     return "caveat", (
-        f"The engine was built without this CPU's {unused[0]}. It is slower than it need be, and may rank "
-        "quantizations otherwise. Run `make engine`, whose build `engine: local` prefers, or set `binary`."
+        f"The engine was built without this CPU's {unused}. It is slower than it need be, so the speeds of "
+        "quantizations are not compared. Run `make engine`, whose build `engine: local` prefers, or set `binary`."
     )
 
 
@@ -42,11 +40,29 @@ def setting_dropped(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("several models or providers answered")
-def mixed_backends(item: Evidence, point: Summary) -> Seen:
-    if len(point.served_by) < 2:
+@check("another model answered than the one asked for", since=4)
+def other_model_answered(item: Evidence, point: Summary) -> Seen:
+    if not (served := other_model(item)):
         return None
     return "caveat", (
+        f"Every reply names {served}, so the figures are given under that model. If the name asked for is an alias "
+        "of it, state it as the fact `model`."
+    )
+
+
+@check("the server put a chat template around a plain completion", since=4, needs_generation=True)
+def template_applied(item: Evidence, point: Summary) -> Seen:
+    if item.target.api != "completions" or (tokens := item.preflight.get("template_tokens") or 0) <= 3:
+        return None
+    return "note", f"The server adds {tokens:.0f} tokens to a plain completion, as Ollama does. Lengths include them."
+
+
+@check("several models or providers answered", since=4)
+def mixed_backends(item: Evidence, point: Summary) -> Seen:
+    first, *others = [name.partition(" via ")[::2] for name in point.served_by] or [("", "")]
+    if all(is_same_model(first[0], model) and first[1] == provider for model, provider in others):
+        return None
+    return "invalid", (
         f"Replies came from {' and '.join(point.served_by)}. The gateway routes as it likes; pin a provider in "
         "`extra_body`."
     )

@@ -7,7 +7,6 @@ from bench_core.analysis.summary import QUANTITIES, Summary
 
 _REMEDY = "Free this machine, or raise `workers`."
 _NOTABLE_PAUSE_S = 0.1
-_WINDOW_BIAS = 0.05
 
 
 @check("the measuring client could not keep up")
@@ -74,7 +73,7 @@ def load_not_reached(item: Evidence, point: Summary) -> Seen:
         planned, achieved, unit = point.concurrency, point.achieved_concurrency, "streams"
         cause = (
             "Streams waited on connections, rate limits or usage that came long after the reply; or there were too "
-            "few requests. Raise `requests`, or lower the load."
+            f"few requests. Raise {item.key_for_more()}, or lower the load."
         )
     # An import's load was read off its requests, so there is no plan to miss.
     if item.is_imported or not planned or achieved is None or achieved >= item.thresholds.load_reached * planned:
@@ -96,6 +95,19 @@ def queued(item: Evidence, point: Summary) -> Seen:
     return "note", (
         f"At most {point.streaming_peak} of {point.concurrency} replies were streaming at once. The server has few "
         "slots, so TTFT includes queueing. Ollama has one unless OLLAMA_NUM_PARALLEL is set."
+    )
+
+
+@check("the slots of the server that we started limited the load", since=4)
+def slots_bind(item: Evidence, point: Summary) -> Seen:
+    slots = point.setup["slots"]
+    if not (point.scheduled and slots and item.target.has_gguf) or item.ok.empty:
+        return None
+    if (peak := metrics.peak_in_flight(item.ok.sent_s, item.ok.end_s)) <= slots:
+        return None
+    return "caveat", (
+        f"Up to {peak} requests were in flight, and the server had {slots} slots, so some queued for one. Unless "
+        "`settings.slots` sets them, that is as many as its memory or its build allows."
     )
 
 
@@ -133,32 +145,15 @@ def littles_law(item: Evidence, point: Summary) -> Seen:
         return None
     return "caveat", (
         f"Throughput is {point.throughput_tok_s:,.1f} tokens/s, but the latency implies {implied:,.1f}. The load had "
-        "not settled; raise `warmup` and `requests`."
+        f"not settled; raise {item.key_for_more()}."
     )
 
 
-@check("too few requests were timed for a sure throughput", since=3, needs_generation=True)
+@check("throughput is over a whole number of replies for each stream", since=4)
 def short_window(item: Evidence, point: Summary) -> Seen:
-    """Streams that are in step deliver in bursts, and a short window may hold one too many in every repeat."""
-    streams, low, high = point.concurrency, point.throughput_tok_s_low, point.throughput_tok_s_high
-    if not item.is_refilled or point.throughput_basis != "steady" or not (streams and low and high):
+    if not point.over_whole_cycles:
         return None
-    if point.requests_failed or item.is_imported or item.whole.output_tokens.nunique() != 1:
-        return None
-    replies = seconds = 0.0
-    for _, block in item.whole.groupby("block"):
-        sends = block.sent_s.sort_values()
-        count = (len(sends) - 1) // streams * streams  # each send follows a reply
-        replies, seconds = replies + count, seconds + sends.iloc[count] - sends.iloc[0]
-    if not (seconds and point.throughput_tok_s):
-        return None
-    cycled = replies * item.whole.output_tokens.max() / seconds
-    if low <= cycled <= high or abs(point.throughput_tok_s / cycled - 1) <= _WINDOW_BIAS:
-        return None
-    return "caveat", (
-        f"Throughput is {point.throughput_tok_s:,.1f} tokens/s, but {cycled:,.1f} over a whole number of replies for "
-        "each stream. Raise `requests`."
-    )
+    return "note", "The streams were in step, so throughput is taken over a whole number of replies for each."
 
 
 @check("there were few requests for each stream")
@@ -166,7 +161,8 @@ def few_requests(item: Evidence, point: Summary) -> Seen:
     if not item.is_refilled or not point.requests_ok or item.steady_windows or item.is_imported:
         return None
     return "note", (
-        "There are under two requests a stream, so throughput is on the wall basis and reads low. Raise `requests`."
+        "There are under two requests a stream, so throughput is that of a burst, from its first send to its last "
+        f"finish. Raise {item.key_for_more()} for that of a steady load."
     )
 
 
@@ -188,7 +184,7 @@ def drift(item: Evidence, point: Summary) -> Seen:
     if point.slow_start:
         return "caveat", (
             f"The first measured requests took {point.slow_start:.1f} times as long as the rest. The server was still "
-            "warming up; raise `warmup`."
+            f"warming up; raise {item.key_for_more('warmup')}."
         )
     if point.latency_trend and point.drift_verdict is None:
         return "caveat", (

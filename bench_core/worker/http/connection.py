@@ -150,6 +150,7 @@ class Connection(asyncio.Protocol):
         if (waiter := self._waiter) is not None:
             self._waiter = None
             if self.wire:
+                self.reply.send_error_s = (self.reply.send_error_s or 0) + self.wire.late_s
                 self.wire.await_token(False)
             self._timer.cancel()
             self.reply.end(at or perf_counter())

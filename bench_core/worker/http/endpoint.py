@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from bench_core import apis
 from bench_core.record.schema import Request
-from bench_core.study import keys
+from bench_core.study import keys, places
 from bench_core.study.targets import Target
 from bench_core.worker.http.response import clean
 
@@ -26,6 +26,7 @@ class Endpoint(Struct, kw_only=True):
     headers: dict[str, str] = {}
     key: str | None = None
     hidden: dict[str, str] = {}  # the values of other variables, each with what stands in for it
+    private: dict[str, str] = {}  # the same for its hosts and folders
     proxy: str | None = None
     ca: str | None = None
     fresh: bool = False  # a new connection for every request
@@ -46,11 +47,12 @@ class Endpoint(Struct, kw_only=True):
                 lambda word: "[key]" if _is_part(word[0], str(self.key)) else word[0],
                 text[: 4 * limit],
             )
-        return clean(keys.replaced(text, self.hidden), limit)
+        text = keys.replaced(text, self.hidden | self.private)
+        return clean(text and places.masked(text[: 4 * limit]), limit)
 
     def clear_key(self, row: Request) -> None:
         """Takes the key out of every field of a row that holds the server's words."""
-        for name in ("error", "served_by", "response_id", "finish_reason"):
+        for name in ("error", "served_by", "response_id", "finish_reason", "unread_field"):
             setattr(row, name, self.without_key(getattr(row, name)))
 
 
@@ -72,6 +74,7 @@ def endpoint_of(target: Target, url: str, request_fields: object = None) -> Endp
     return Endpoint(
         url=keys.replaced(url, {name: quote(secret, safe="") for secret, name in hidden.items()}),
         hidden=hidden | {quote(secret, safe=""): name for secret, name in hidden.items()},
+        private=places.of(target.model_dump(mode="json")),
         headers=headers,
         key=key,
         proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
@@ -87,6 +90,7 @@ class Dialect(Struct, kw_only=True):
     stream: bool
     length_field: str
     fields: dict[str, Any] = {}
+    has_breakpoints: bool = False
 
     @property
     def module(self) -> apis.Api:

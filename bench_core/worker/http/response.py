@@ -16,6 +16,7 @@ from bench_core.worker.http.framing import Framer
 
 MAX_REPLY_BYTES = 64 << 20
 MAX_ERROR_BYTES = 64 << 10
+USUAL_PAUSE_S = 1.0  # where a busy server does not say how long
 Outcome = tuple[str, str | None]  # a request's status, and what went wrong
 _NO_PATTERN = (b"", b"")
 _PLAIN = re.compile(rb'[^"\\\x00-\x1f]+').fullmatch  # a JSON string that needs no unescaping
@@ -34,6 +35,7 @@ class Response(Reply):
         self.send_error_s: float | None = None
         self.first_error_s = self.end_error_s = self.gap_error_s = 0.0
         self._is_stamped = True
+        self._is_token_last = False  # of what has been read
         self.headers_at: float | None = None
         self.ended_at: float | None = None
         self.http_status: int | None = None
@@ -72,7 +74,8 @@ class Response(Reply):
         return True
 
     def feed(self, data: bytes, now: float) -> None:
-        if self.take_plain(data, now):
+        self._is_token_last = self.take_plain(data, now)
+        if self._is_token_last:
             return
         self._pattern, self._expected, count = _NO_PATTERN, b"", len(self.times)
         self._parse(data, now)
@@ -91,7 +94,7 @@ class Response(Reply):
         if self.body:  # not a stream: it is read when it is whole
             self.end_error_s, self._is_stamped = 0.0 if is_stamped else window_s, is_stamped
         if added or self.closing != was_closing:
-            error_s = 0.0 if is_stamped and added == 1 and not self.closing else window_s
+            error_s = 0.0 if is_stamped and added == 1 and self._is_token_last and not self.closing else window_s
             self.first_error_s = self.first_error_s if tokens_before else error_s
             self.end_error_s = error_s if added else max(error_s, self.end_error_s)
             self.gap_error_s = max(self.gap_error_s, error_s if added else 0)
@@ -110,7 +113,8 @@ class Response(Reply):
             for payload in self._framer.feed(data):
                 if self.done:
                     break
-                self._was_plain = self.reader.read(payload, self, now)
+                before, self._was_plain = len(self.times), self.reader.read(payload, self, now)
+                self._is_token_last = len(self.times) > before and data.rstrip().endswith(payload)
         except (Malformed, zlib.error) as error:
             self.fail("malformed", str(error))
 
@@ -177,6 +181,19 @@ class Response(Reply):
         except (ValueError, RecursionError):
             return text
 
+    def pause_s(self) -> float | None:
+        """How long to wait, if the server limits our rate or says that it is overloaded."""
+        told = self.retry_after_s() if self.http_status != 200 else None
+        is_limited = self.http_status != 200 and self.outcome()[0] == "rate_limited"
+        if (
+            is_limited
+            or self.is_overloaded
+            or self.http_status == 529
+            or (self.http_status == 503 and told is not None)
+        ):
+            return USUAL_PAUSE_S if told is None else told
+        return None
+
     def retry_after_s(self) -> float | None:
         for name, scale in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
             value = self.headers.get(name, "")
@@ -205,8 +222,9 @@ class Response(Reply):
 
 
 def without_folder(model: str) -> str:
-    """llama.cpp names a model by its path, which says too much of the machine."""
-    return re.split(r"[/\\]", model)[-1] if model.endswith(".gguf") else model
+    """A server may name a model by its path, which says too much of the machine."""
+    is_path = model.endswith(".gguf") or re.match(r"[/~.]|\w:\\", model)
+    return re.split(r"[/\\]", model.rstrip("/"))[-1] if is_path else model
 
 
 def clean(value: object, limit: int = 200) -> str | None:

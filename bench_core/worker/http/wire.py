@@ -122,6 +122,7 @@ class Wire:
         self._tls: ssl.SSLObject | None = None
         self._shaking: asyncio.Future[None] | None = None
         self._unsent = memoryview(b"")
+        self.late_s = self._awake_at = 0.0  # by how much the rest of a long request may have waited for us
         self._is_closed = self.is_awaiting = self.has_backlog = False
         self.number, self.read_at = connected.fileno(), perf_counter()
         poller.add(self)
@@ -179,10 +180,22 @@ class Wire:
         if self._unsent:
             self._unsent = memoryview(bytes(self._unsent) + data)
         elif data and not self._is_closed:
-            self._unsent = memoryview(data)
+            self._unsent, self.late_s = memoryview(data), 0.0
             self._flush()
             if self._unsent:
                 self._loop.add_writer(self.number, self._flush, True)
+                self._awake_at = perf_counter()
+                self._stay_awake()
+
+    def _stay_awake(self) -> None:
+        """A slow upload is the network's time. Only that in which this process did not run is an error of ours."""
+        if self._unsent and not self._is_closed:
+            self._note_lateness()
+            self._loop.call_later(_LOOK_S, self._stay_awake)
+
+    def _note_lateness(self) -> None:
+        before, self._awake_at = self._awake_at, perf_counter()
+        self.late_s += self._awake_at - before if self._awake_at - before > 3 * _LOOK_S else 0
 
     def _flush(self, is_watched: bool = False) -> None:
         try:
@@ -191,6 +204,8 @@ class Wire:
             return
         except OSError:  # the read that follows gets any last words of the server, and then the end
             self._unsent = memoryview(b"")
+        if is_watched:
+            self._note_lateness()
         if not self._unsent:
             self._unsent = memoryview(b"")  # lets go of the request
             if is_watched:

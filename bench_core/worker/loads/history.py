@@ -1,13 +1,13 @@
 """One conversation's history as it grows, and how much of it an endless cache would hold."""
 
-import json
 import re
 from typing import Any
 
-from bench_core.apis.reply import Prompt, Reply
+from bench_core.apis.reply import REASONING_FIELDS, Prompt, Reply
+from bench_core.apis.tool_calls import is_object
 from bench_core.record.schema import Request
 from bench_core.shapes import Users
-from bench_core.workload.files import Messages
+from bench_core.workload.messages import Messages
 from bench_core.workload.prompts import Turn
 
 _TOO_LONG = re.compile(r"context[ _-](length|size|window)|max(imum)?[ _]model[ _]len|(prompt|input) is too long", re.I)
@@ -33,7 +33,7 @@ class History:
             self._is_substituted = renamed is None and self._load.history == "live" and self._held != 0
             reply, new = (self._live, renamed) if self._live and renamed is not None else (self._turn.reply, new)
             if not self._load.keep_reasoning:
-                reply = {key: value for key, value in reply.items() if key not in ("reasoning_content", "signature")}
+                reply = {key: value for key, value in reply.items() if key not in REASONING_FIELDS}
             if self._held and renamed is not None:
                 self._held += self._reply_tokens
             self._messages.append(reply)
@@ -41,8 +41,8 @@ class History:
         self._messages += new
         self._turn, self._live, self._words = turn, None, self._words + (turn.words or 0)
         ends = {0} if self._messages[0]["role"] == "system" else set()
-        marks = {at: len(self._messages[at]["content"]) for at in {*ends, len(self._messages) - 1}}
-        return Prompt(self._messages, turn.tools, marks)
+        marks = {at: [len(self._messages[at]["content"])] for at in {*ends, len(self._messages) - 1}}
+        return Prompt(self._messages, turn.tools, turn.marks if turn.is_whole else marks, self._load.keep_reasoning)
 
     def begin(self, row: Request) -> None:
         row.input_words, row.substituted = self._words, self._is_substituted or None
@@ -63,16 +63,12 @@ class History:
         self._held = row.input_tokens
         # Without its reasoning, a reply differs from what the server generated from its first token on.
         is_kept = not row.reasoning_tokens or (self._load.keep_reasoning and not row.hidden_tokens)
+        is_kept &= (
+            not row.cache_write_tokens
+        )  # a server that caches up to marks takes a reply only with the next prompt
         self._reply_tokens = (row.output_tokens or 0) if is_kept else 0
         if self._load.history == "live" and not self._turn.is_whole:
             self._live = reply.message()
-
-
-def _is_json(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text), dict)
-    except (ValueError, RecursionError):
-        return False
 
 
 def _answering(live: dict[str, Any], recorded: dict[str, Any], new: Messages) -> Messages | None:
@@ -85,7 +81,7 @@ def _answering(live: dict[str, Any], recorded: dict[str, Any], new: Messages) ->
     ids = {}
     for result in results:
         call = next((call for call in calls if call["function"]["name"] == names[result["tool_call_id"]]), None)
-        if call is None or not call["id"] or not _is_json(call["function"]["arguments"]):
+        if call is None or not call["id"] or not is_object(call["function"]["arguments"]):
             return None
         calls.remove(call)
         ids[result["tool_call_id"]] = call["id"]

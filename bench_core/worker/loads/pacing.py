@@ -2,11 +2,13 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from bench_core.record.schema import Point
+from bench_core.record.schema import CONFIRMING_TIMES, Point
 from bench_core.shapes.open import MAX_ARRIVALS
 from bench_core.study.recipe import Search
+
+_HEADROOM, _MOST_CONFIRMING = 1.03, 6
 
 
 def next_rate(search: Search, met: dict[float, bool], duration_s: float, is_whole: bool = False) -> float | None:
@@ -19,7 +21,7 @@ def next_rate(search: Search, met: dict[float, bool], duration_s: float, is_whol
     high = min((rate for rate, passed in met.items() if not passed), default=None)
     low = max((rate for rate, passed in met.items() if passed), default=None)
     if high is None:
-        rate = min(2 * max(met), search.highest, math.inf if is_whole else MAX_ARRIVALS / duration_s)
+        rate = min(2 * max(met), search.highest, math.inf if is_whole else MAX_ARRIVALS / CONFIRMING_TIMES / duration_s)
     elif low is None:
         rate = high / 2
     elif high / low <= 1 + search.tolerance:
@@ -28,6 +30,17 @@ def next_rate(search: Search, met: dict[float, bool], duration_s: float, is_whol
         rate = math.sqrt(low * high)
     rate = round(rate) if is_whole else float(f"{rate:.4g}")
     return None if rate in met or rate * (1 if is_whole else duration_s) < 1 else rate
+
+
+def rates_to_confirm(search: Search, met: dict[float, bool], duration_s: float) -> Iterator[float]:
+    """For longer trials, until one passes. The first is a little under the winner, which may have won by luck."""
+    rate = max((rate for rate, passed in met.items() if passed), default=0) / (1 if all(met.values()) else _HEADROOM)
+    step = 1 + min(search.tolerance, 0.05)
+    for failed in range(1, _MOST_CONFIRMING + 1):
+        if rate * duration_s * CONFIRMING_TIMES < 1:
+            return
+        yield float(f"{rate:.4g}")
+        rate /= step ** (1 if failed < 3 else failed)
 
 
 def block_order(

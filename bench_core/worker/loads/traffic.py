@@ -18,12 +18,13 @@ from bench_core.worker.http.response import Response
 from bench_core.worker.loads.config import Config, Sink
 from bench_core.worker.loads.history import History
 from bench_core.worker.operations.tokens import token_counter
+from bench_core.worker.quotes import without_quotes
 from bench_core.workload import grading
 from bench_core.workload.conversations import Conversations
 from bench_core.workload.files import Item
 from bench_core.workload.prompts import Script, Turn
 
-RATE_LIMIT_PAUSE_S = 1.0  # when a 429 does not say how long
+_ASKED_AT_MOST = 4  # times, of a graded item whose request fails
 _FAILURE_PAUSE_S = 0.05  # before a user whose turn failed starts another conversation
 
 
@@ -33,6 +34,7 @@ class Ready(NamedTuple):
     conversation: int
     turn: Turn
     payload: Any
+    private: object  # what of it is the user's own text
 
 
 class Traffic:
@@ -73,15 +75,24 @@ class Traffic:
 
     def encode(self, conversation: int, turn: Turn, prompt: Prompt, session: str | None = None) -> Ready:
         body = self._operation.body(self._dialect, prompt, turn)
-        return Ready(conversation, turn, self._client.encode(self._api.ROUTE, body, session))
+        is_private = self.workload.load.text == "prompts" and not self._config.store_text
+        private = [prompt.messages, prompt.tools] if is_private else None
+        return Ready(conversation, turn, self._client.encode(self._api.ROUTE, body, session), private)
 
     async def send(self, sender: Sender, request: Ready, repeat: int, due: float | None = None) -> float:
-        return self.pause_after(await self.exchange(sender, request, self.row(request, repeat, due)))
+        """A graded item is asked again if its request fails in a way that may pass, since that is no wrong answer."""
+        for left in reversed(range(_ASKED_AT_MOST if request.turn.expected is not None else 1)):
+            row = self.row(request, repeat, due)
+            pause_s = self.pause_after(await self.exchange(sender, request, row))
+            is_refused = row.status == "http_error" and (row.http_status or 0) < 500
+            if not left or row.status == "ok" or is_refused or self.halted.is_set():
+                break
+            await asyncio.sleep(pause_s)
+        return pause_s
 
     def pause_after(self, reply: Response) -> float:
-        if reply.http_status != 200 and reply.outcome()[0] == "rate_limited":
-            told = reply.retry_after_s()
-            return min(RATE_LIMIT_PAUSE_S if told is None else told, self._config.timeout_s)
+        if (reply.http_status != 200 or reply.failure) and (told := reply.pause_s()) is not None:
+            return min(told, self._config.timeout_s)
         return 0 if reply.finish_reason else self._config.failure_pause_s
 
     def row(self, ready: Ready, repeat: int, due: float | None) -> Request:
@@ -123,17 +134,19 @@ class Traffic:
             reply.record(row, self._tokenizer)
             if amend:
                 amend(row, reply)
+            if ready.private:
+                row.error = without_quotes(row.error, ready.private)
+                row.finish_reason = row.finish_reason if row.status == "ok" else None
             self._add_text(row, ready.turn, reply)
             self._sink.finished(row)
         return reply
 
     def _add_text(self, row: Request, turn: Turn, reply: Response) -> None:
         endpoint, grader = self._config.endpoint, self.workload.material.grader
-        if row.error or endpoint.key or endpoint.hidden:
+        if row.error or endpoint.key or endpoint.hidden or row.unread_field:
             endpoint.clear_key(row)
-        if grader and turn.expected is not None:
-            graded = grading.grade(grader, reply.answer()[0], turn.expected)
-            row.format_ok, row.correct = graded if row.status == "ok" else (False, False)
+        if grader and turn.expected is not None and row.status == "ok":
+            row.format_ok, row.correct = grading.grade(grader, reply.answer()[0], turn.expected)
         if self._config.store_text:
             text = reply.answer()[0].encode(errors="replace").decode()
             row.reply = keys.replaced(text, endpoint.hidden | ({endpoint.key: "[key]"} if endpoint.key else {}))

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench_core.apis.reply import Reply, Usage
+from bench_core.apis.reply import Reply
+from bench_core.apis.usage import Usage
 
 TOLERANCE = 0.05  # two counts within this share of each other agree
 _SAME_ARRIVAL_S = (0.0001, 0.001)  # the least and the most by which events of one arrival may be apart

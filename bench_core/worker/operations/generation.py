@@ -28,7 +28,7 @@ def body(dialect: Dialect, prompt: Prompt, turn: Turn) -> dict[str, Any]:
 
 def response(dialect: Dialect, turn: Turn) -> Completion:
     reply = Completion(dialect.module, dialect.stream)
-    reply.nearly_over = turn.output_tokens - 2
+    reply.nearly_over, reply.is_forced = turn.output_tokens - 2, bool(dialect.fields.get("ignore_eos"))
     return reply
 
 

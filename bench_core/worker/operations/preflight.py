@@ -2,18 +2,20 @@
 
 import re
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import numpy as np
 from msgspec import structs
 
 from bench_core import apis, metrics
+from bench_core.apis.model_names import is_same_model
 from bench_core.apis.reply import Prompt
 from bench_core.engines.in_process import SAMPLING
 from bench_core.errors import Unavailable
 from bench_core.record.schema import Request
 from bench_core.study import keys
+from bench_core.study.recipe import thinking_budget
 from bench_core.worker.discovery import AWAY_STATUSES, Away
 from bench_core.worker.http.endpoint import Dialect
 from bench_core.worker.http.response import without_folder
@@ -26,7 +28,8 @@ from bench_core.workload.synthetic import PromptSizing
 
 PROBE_TOKENS = 4
 LARGER_PROBE_TOKENS = 16  # some hosted models refuse a smaller limit
-_TRIES = 3
+_TRIES, _TRIES_IF_BUSY = 3, 8
+_NEEDS_BREAKPOINTS = re.compile(r"gpt-(5\.([6-9]|\d\d)|[6-9])(?!\d)")
 _SHORT_REPLY = "Reply with the one word OK"
 _TOO_SMALL = re.compile(r"minimum|at least|>= ?\d|greater than|too (small|low)|below", re.I)
 _TOKENIZE_ROUTES = (
@@ -42,6 +45,8 @@ class Preflight:
     def __init__(self, probe: Probe) -> None:
         self.probe, self.server, self.recipe, self.engine = probe, probe.server, probe.recipe, probe.engine
         self._probe_tokens, self._silent, self._has_running_usage = PROBE_TOKENS, False, False
+        self._served_by: tuple[Any, ...] = ()
+        self._is_busy = False
 
     async def run(self) -> tuple[Dialect, PromptSizing]:
         target, endpoint, found = self.server.target, self.server.endpoint, self.server.found
@@ -49,6 +54,9 @@ class Preflight:
         api, extra = apis.named(target.api), keys.filled(target.extra_body)
         optional: dict[str, Any] = {"ignore_eos": True} if self.recipe.length == "forced" else {}
         optional |= api.STREAM_FIELDS if self.recipe.stream else {}
+        optional |= {} if target.engine else api.HOSTED_FIELDS
+        budget = max(thinking_budget(fields) for fields in (extra, *self.probe.samplings))
+        self._probe_tokens = budget + LARGER_PROBE_TOKENS if budget else PROBE_TOKENS
         first, *others = samplings = [
             s for n, s in enumerate(self.probe.samplings) if s not in self.probe.samplings[:n]
         ]
@@ -57,7 +65,10 @@ class Preflight:
             api=target.api, model=model, stream=self.recipe.stream, length_field=api.LENGTH_FIELDS[0], fields=fields
         )
         row, dropped = await self._negotiate(dialect, [key for key in (*optional, *first) if key not in extra])
+        self._require_model(model)
         await self._ask_for_running_usage(dialect, "stream_options" not in extra)
+        await self._pin_provider(dialect)
+        await self._try_marks_and_tools(dialect)
         found["request"] = request_body(dialect, Prompt(ask("…").messages), self._probe_tokens)
         dialect.fields = {
             key: value for key, value in dialect.fields.items() if key not in first
@@ -82,8 +93,36 @@ class Preflight:
             "proxied": bool(endpoint.proxy),
         }
         found["request"]["model"] = found["model"]
-        found |= keys.replaced({"request": found["request"], "url": found["url"]}, endpoint.hidden)
+        found |= keys.replaced({"request": found["request"], "url": found["url"]}, endpoint.hidden | endpoint.private)
         return dialect, sizing
+
+    def _require_model(self, asked: str) -> None:
+        """A name that the server lists may be an alias. For any other, it must not answer with another model."""
+        served, listed = str(next(iter(self._served_by), None) or ""), self.server.models
+        if listed and asked not in listed and served in listed and not is_same_model(asked, served):
+            name = self.server.endpoint.without_key(without_folder(served))
+            raise Unavailable(f"it does not serve {without_folder(asked)}, and answers with {name}. Correct `model`")
+
+    async def _pin_provider(self, dialect: Dialect) -> None:
+        """A gateway that names its provider would otherwise change it from one request to the next."""
+        provider = self.probe.provider or next(iter(self._served_by[1:]), None)
+        if isinstance(provider, str) and "provider" not in dialect.fields:
+            pin = {"provider": {"order": [provider], "allow_fallbacks": False}}
+            if (
+                await self._probe(structs.replace(dialect, fields=dialect.fields | pin), _short_reply())
+            ).status == "ok":
+                dialect.fields |= pin
+                self.server.found["provider"] = self.server.endpoint.without_key(provider)
+
+    async def _try_marks_and_tools(self, dialect: Dialect) -> None:
+        if self.recipe.keeps_cache and _NEEDS_BREAKPOINTS.search(dialect.model):
+            row = await self._probe(structs.replace(dialect, has_breakpoints=True), _short_reply(), is_marked=True)
+            dialect.has_breakpoints = not _is_refusal(row)
+        if self.probe.tools:
+            row = await self._probe(dialect, _short_reply(), tools=self.probe.tools)
+            if row.status == "http_error" and not self._is_busy:
+                advice = "vLLM needs --enable-auto-tool-choice and --tool-call-parser"
+                raise Unavailable(f"the server refuses the tools of these prompts: {row.error}. {advice}")
 
     async def _is_forced(self, dialect: Dialect, forced: Request) -> bool | None:
         """Reaching a tiny limit proves it only if the same request stops by itself without ignore_eos."""
@@ -105,15 +144,17 @@ class Preflight:
             if self._has_running_usage:
                 dialect.fields |= options
 
-    async def _probe(self, dialect: Dialect, text: str) -> Request:
+    async def _probe(self, dialect: Dialect, text: str, tools: Sequence[Any] = (), is_marked: bool = False) -> Request:
         """One recorded request, tried again if it fails in a way that may pass."""
-        for _ in range(_TRIES):
+        for tried in range(1, _TRIES_IF_BUSY + 1):
             reply = Completion(dialect.module, dialect.stream)
-            body = request_body(dialect, Prompt(ask(text).messages), self._probe_tokens)
-            row = await self.probe.send(dialect.module.ROUTE, body, reply, self._probe_tokens)
+            prompt = Prompt(ask(text).messages, list(tools), {0: [len(text)]} if is_marked else {})
+            body = request_body(dialect, prompt, self._probe_tokens)
+            row = await self.probe.send(dialect.module.ROUTE, body, reply, self._probe_tokens, private=tools)
+            self._served_by, self._is_busy = reply.served_by or self._served_by, reply.pause_s() is not None
             self._silent = row.status == "timeout"
             self._has_running_usage |= row.status == "ok" and len(set(reply.counts)) > 1
-            if row.status == "ok" or self._silent or _is_refusal(row):
+            if row.status == "ok" or self._silent or _is_refusal(row) or (tried >= _TRIES and not self._is_busy):
                 break
         return row
 
@@ -139,7 +180,7 @@ class Preflight:
             else:
                 break
             row = await self._probe(dialect, text)
-        if row.status == "http_error":
+        if row.status == "http_error" and not self._is_busy:
             offered = f". It lists: {self.server.offered}" if row.http_status == 404 and self.server.offered else ""
             kind = Away if row.http_status in AWAY_STATUSES else Unavailable
             raise kind(f"the server refused a small request: {row.error}{offered}")
@@ -217,7 +258,7 @@ def _short_reply() -> str:
 def _is_refusal(row: Request) -> bool:
     """A client error; or any failure that names an optional field, as some servers word it under 200 or 500."""
     if (
-        re.search(r"\b(ignore_eos|stream_options|max_tokens|temperature|seed)\b", row.error or "")
+        re.search(r"\b(ignore_eos|stream_options|max_tokens|temperature|seed|store)\b", row.error or "")
         and row.status != "rate_limited"
     ):
         return True

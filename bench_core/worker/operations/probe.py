@@ -14,6 +14,7 @@ from bench_core.study.recipe import Recipe
 from bench_core.worker.clients import InProcessClient
 from bench_core.worker.discovery import Discovery
 from bench_core.worker.http.response import Response
+from bench_core.worker.quotes import without_quotes
 from bench_core.worker.recorder import Recorder
 
 
@@ -29,8 +30,13 @@ class Probe:
     model: str | None  # the name that we gave to it in our own server
     tokenizer: str | None
     engine: InProcess | None
+    tools: list[dict[str, Any]]  # that some request will carry
+    provider: str | None  # of a gateway, to which this target was pinned earlier in the run
 
-    async def send(self, route: str, body: dict[str, Any], reply: Response, output_tokens: int | None) -> Request:
+    async def send(
+        self, route: str, body: dict[str, Any], reply: Response, output_tokens: int | None, private: object = None
+    ) -> Request:
+        """`private` is any part of the body that is the user's own."""
         if self.recorder.halted.is_set():
             raise Unavailable("the budget ran out" if self.recorder.why == "budget" else "the disk is full")
         row = self.new_row()
@@ -43,9 +49,10 @@ class Probe:
             await client.exchange(client.encode(route, body), reply)
         reply.record(row)
         row.sent_s, row.served_by, row.response_id = reply.sent - self.origin, None, None
+        row.error = without_quotes(row.error, private) if private else row.error
         self.server.endpoint.clear_key(row)
         self.recorder.finished(row)
         self.server.refuse_if_final(row.http_status, row.status, row.error)
-        if row.status == "rate_limited":
-            await asyncio.sleep(min(reply.retry_after_s() or 1, self.recipe.timeout_s))
+        if (pause_s := reply.pause_s()) is not None or row.status == "rate_limited":
+            await asyncio.sleep(min(pause_s or 1, self.recipe.timeout_s))
         return row

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-from bench_core.apis.reply import Reply, Usage
+from bench_core.apis.reasoning import answer_start
+from bench_core.apis.reply import Reply
+from bench_core.apis.usage import Usage
 from bench_core.record.schema import Request
 from bench_core.worker.operations.decoding import TOLERANCE, decoding, fewest_tokens
 
@@ -21,7 +23,7 @@ def token_counter(tokenizer_json: str) -> Callable[[str], int]:
 def hidden_reasoning(reply: Reply, usage: Usage) -> int | None:
     """Billed tokens that were not streamed. Where a summary of the reasoning was, this is an estimate."""
     reported, answer = usage.reasoning, "".join(reply.texts)
-    if not reported or "</think>" in answer:
+    if not reported or answer_start(answer, False):
         return None
     answer_tokens = (usage.output or 0) - reported
     if answer and answer_tokens > 0:  # the answer shows how many tokens this server's events and bytes stand for
@@ -56,6 +58,7 @@ def record(row: Request, reply: Reply, usage: Usage, tokenizer: Callable[[str], 
     if not tokens:
         tokens, row.token_source = len(reply.times), "chunks"
     row.output_tokens, row.input_tokens, row.cached_tokens = tokens, usage.input, usage.cached
+    row.cache_write_tokens, row.usage_conflict = usage.written, usage.conflict
     row.first_chunk_tokens = reply.counts[0] if reply.counts and 0 < reply.counts[0] < tokens else None
     row.hidden_tokens = hidden_reasoning(reply, usage)
     if streamed and reply.times and row.token_source != "chunks":
@@ -63,7 +66,7 @@ def record(row: Request, reply: Reply, usage: Usage, tokenizer: Callable[[str], 
         row.timed_tokens, row.lump_tokens = found.timed, found.largest_lump
         row.unexplained_tokens = row.unexplained_tokens or found.unexplained or None
     row.reasoning_tokens = usage.reasoning
-    if not row.reasoning_tokens and streamed and (reply.thought_events or "think>" in "".join(reply.texts)):
+    if not row.reasoning_tokens and streamed and (reply.thought_events or answer_start("".join(reply.texts), False)):
         answer_at = reply.answer()[1]
         row.reasoning_tokens = tokens if answer_at is None else round(tokens * answer_at / len(reply.times))
     row.engine_prefill_s, row.engine_decode_s = usage.prefill_s, usage.decode_s

@@ -72,14 +72,18 @@ class _Sampler:
             self._write(subject, source, processes.read(perf_counter()))
         self._write(subject, "nvml", self._gpus.read(subject.local_gpus))
         parse = partial(sensors.parse_metrics, gpu_indices=subject.exporter_gpus)
-        for url in subject.metrics_urls:
-            self._write(subject, "prometheus", sensors.scrape(url, subject.endpoint, self._tls, parse))
+        pages = [sensors.scrape(url, subject.endpoint, self._tls, parse) for url in subject.metrics_urls]
+        now = perf_counter()  # one time for all pages, so that replicas can be summed
+        for page, readings in enumerate(pages):
+            self._write(subject, "prometheus", readings, page, now)
 
-    def _write(self, subject: Subject, source: str, readings: sensors.Readings) -> None:
-        now = round(perf_counter() - subject.origin, 4)
+    def _write(
+        self, subject: Subject, source: str, readings: sensors.Readings, page: int | None = None, at: float = 0
+    ) -> None:
+        now = round((at or perf_counter()) - subject.origin, 4)
         with contextlib.suppress(OSError):
             self._journal.append(
-                Sample(time_s=now, target=subject.target, source=source, device=device, **values)
+                Sample(time_s=now, target=subject.target, source=source, device=device, page=page, **values)
                 for device, values in readings.items()
             )
 

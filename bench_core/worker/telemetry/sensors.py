@@ -12,7 +12,7 @@ import psutil
 import pynvml
 from prometheus_client.parser import text_string_to_metric_families
 
-from bench_core.study import keys
+from bench_core.study import keys, places
 from bench_core.worker.http.endpoint import Endpoint
 
 Readings = dict[str, dict[str, float]]  # by device, then by the field of a Sample
@@ -103,6 +103,13 @@ class Gpus:
                     readings.setdefault(str(index), {})[field] = value
         return readings
 
+    def memory_bytes(self) -> int:
+        """Of all the GPUs or, with none, of the machine."""
+        with contextlib.suppress(pynvml.NVMLError):
+            if total := sum(pynvml.nvmlDeviceGetMemoryInfo(handle).total for handle in self.handles.values()):
+                return int(total)
+        return int(psutil.virtual_memory().total)
+
     def grown_since(self, before: Readings) -> list[int]:
         """The GPUs that an engine took. Process ids cannot tell, because a container's differ from the driver's."""
         now = self.read()
@@ -168,7 +175,7 @@ def parse_metrics(text: str, gpu_indices: list[int] | None = None) -> Readings:
         gpu, host = labels.get("gpu", ""), labels.get("Hostname") or labels.get("hostname", "")
         if not gpu or gpu_indices is None or gpu in map(str, gpu_indices):
             field, factor = _PROMETHEUS[name]
-            device = (labels.get("UUID") or f"{host} {gpu}".strip()) if gpu else ""
+            device = (labels.get("UUID") or f"{host and places.host(host)} {gpu}".strip()) if gpu else ""
             values.setdefault((device, field), {}).setdefault(name, []).append(value * factor)
     readings: Readings = {}
     for (device, field), by_name in values.items():
@@ -176,6 +183,14 @@ def parse_metrics(text: str, gpu_indices: list[int] | None = None) -> Readings:
         adds_up = field.endswith(("_requests", "_tokens"))
         readings.setdefault(device, {})[field] = sum(series) if adds_up else sum(series) / len(series)
     return readings
+
+
+def parse_setup(text: str) -> dict[str, int]:
+    """The tokens in a block of the cache, and the GPUs that an exporter reports."""
+    sizes = [labels.get("block_size", "") for _, labels, _ in _series(text, ["vllm:cache_config_info"])]
+    sizes += [f"{value:.0f}" for *_, value in _series(text, ["sglang:page_size"])]
+    found = {"cache_block": int(sizes[0])} if sizes and sizes[0].isdigit() else {}
+    return found | {"exported_gpus": sum(map(bool, parse_metrics(text)))}
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

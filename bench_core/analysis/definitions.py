@@ -1,0 +1,57 @@
+"""What the metrics mean, in the words that captions use."""
+
+from typing import Literal, NamedTuple
+
+
+class Quantity(NamedTuple):
+    label: str
+    unit: str = ""  # as stored; a table may show another
+    definition: str = ""
+    better: Literal["higher", "lower", ""] = ""
+
+
+BASES = {
+    "active": "output tokens ÷ the time in which any measured request was open (active basis)",
+    "steady": "output tokens that arrived between the first and last measured send ÷ that time (steady basis)",
+    "wall": "output tokens ÷ the time from the first measured send to the last finish (wall basis)",
+}
+FROM_SCHEDULE = "From schedule: counted from when the request was due."
+TIMES = {
+    "ttft": Quantity("TTFT", "s", "TTFT: time to first token.", "lower"),
+    "latency": Quantity("Latency", "s", "Latency: time to the whole reply.", "lower"),
+    "tpot": Quantity("TPOT", "s", "TPOT: time per output token after the first.", "lower"),
+    "first_answer": Quantity(
+        "First answer", "s", "First answer: from sending to the first text that is not reasoning.", "lower"
+    ),
+    "ttft_from_schedule": Quantity("TTFT from schedule", "s", FROM_SCHEDULE, "lower"),
+    "latency_from_schedule": Quantity("Latency from schedule", "s", FROM_SCHEDULE, "lower"),
+}
+DECODE = "Decode speed: tokens/s of one request after its first token."
+PREFILL = (
+    "Prefill speed: one request's uncached input tokens ÷ the engine's prefill time, else ÷ TTFT at concurrency 1."
+)
+END_TO_END = "End-to-end speed: a reply's tokens ÷ its latency."
+ENGINE = "Engine's figures: as the server reports them."
+CHUNK_GAP = "Inter-token latency: time between token-bearing events."
+LONGEST_GAP = "Longest gap: the longest wait between two tokens of any reply."
+STALLED = "Stalled: replies with a gap that is long, and far longer than their usual one."
+START_SPREAD = "Start spread: the most between a round's first and last send."
+OVERLAP = "Overlap: the least time in a round with all replies streaming."
+AT_LIMIT = "Cut at limit: replies that the limit on output tokens ended."
+CACHED = "Cached: input tokens that the server says it reused."
+GOODPUT = "Goodput: the offered rate × the share of requests within the SLO; a failure is a miss."
+COSTS = "Cost includes the input; an hourly price is spread over the throughput."
+PER_ANSWER = "Cost per answer: the cost of all replies ÷ those that reached an answer."
+ACCURACY = "Accuracy: exact answers ÷ graded items, with Wilson's 95% interval."
+RESERVED = "Reserved per GPU: the most in use on one GPU, with the KV cache that the server set aside."
+ENERGY = "Energy: GPUs only, over the measured window, idle power not subtracted."
+TREND = "Trend: Theil–Sen slope of throughput over the time windows; it counts as drift only where the verdict says so."
+HITS = "Cache hits: cached tokens ÷ prompt tokens, summed as the server counts them."
+IDEAL = "Ideal: what an endless cache would have held of the prompts that were sent."
+LOST = "A later turn lost its cache if it got under half of its ideal hit."
+TASK = "Whole conversation: its turns × their mean latency, plus the mean think times between them."
+CEILING = (
+    "Each token reads the active weights once, so the memory allows one stream at most the bandwidth of all its GPUs "
+    "÷ those weights."
+)
+ROUND_TRIP = "Round trip: the quickest TCP connect, which may end at an edge server."
