@@ -193,9 +193,10 @@ def backlog_grows(due: ArrayLike, ends: ArrayLike) -> bool:
     if len(due) < 2 * _STRETCHES:
         return False
     waits = (ends - due)[np.argsort(due)]
-    if np.median(waits[len(waits) // 2 :]) <= 1.05 * np.percentile(waits, 5):
+    if np.median(waits[len(waits) // 2 :]) <= 1.01 * np.percentile(waits, 5):
         return False
     behind = np.sort(ends) - np.linspace(0, np.ptp(due), len(due))
     means = np.array([stretch.mean() for stretch in np.array_split(behind, _STRETCHES)])
-    is_rising = (means[2:] > np.maximum.accumulate(means)[:-2]).all()
-    return bool(is_rising and waits[-len(waits) // 4 :].mean() > 1.1 * waits[: len(waits) // 16 + 1].mean())
+    return bool(
+        (means[2:] > np.maximum.accumulate(means)[:-2]).all() and means[-1] - means[0] > 0.02 * np.median(waits)
+    )

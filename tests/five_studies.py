@@ -108,6 +108,7 @@ def programmed(name, with_effects=True):
         targets = []
         for target in family.targets:
             facts = {"model": str(target.model).rpartition("/")[2].removesuffix("-GGUF")} | target.facts
+            facts = {"engine": "unknown"} | ({"precision": target.quantization} if target.quantization else {}) | facts
             facts |= FACTS.get(name, lambda facts: {})(facts)
             schedule = SAME | (effects(facts) if with_effects else {"prefix_cache": False})
             schedule |= {key: f"{schedule[key]:.6f}s" for key in ("ttft", "tpot", "prefill_per_token")}
@@ -143,6 +144,9 @@ def rows_by_schedule(data, with_effects=True, seed=0):
                         more |= {"item": number, "correct": rng.random() < share, "format_ok": True}
                     if point.notebook == "reasoning" and server.hide_reasoning:
                         more |= dict.fromkeys(["hidden_tokens", "reasoning_tokens"], server.reasoning_tokens)
+                        first = ttft + server.reasoning_tokens * server.tpot * pace
+                        more |= {"ttft_s": first, "first_answer_s": first}
+                    more |= {"finish_reason": "stop" if point.task else "length"}
                     yield row(1000 * block + clock, latency, tokens, ttft, **more)
                     number += 1
                 clock += latency

@@ -83,13 +83,13 @@ class Scripted(ThreadingHTTPServer):
     request_queue_size = 512
     block_on_close = False
 
-    def __init__(self, script=Call.reply, everything=False, tls=None, port=0):
-        super().__init__(("127.0.0.1", port), Call)
+    def __init__(self, script=Call.reply, everything=False, tls=None, port=0, host="127.0.0.1"):
+        super().__init__((host, port), Call)
         self.script, self.everything, self.lock = script, everything, threading.Lock()
         self.calls, self.probes, self.seen, self.over = [], [], [], threading.Event()
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}/v1"
+        self.url = f"http{'s' * bool(tls)}://{host}:{self.server_port}/v1"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     @property

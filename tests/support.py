@@ -102,7 +102,7 @@ def steady(point, latency, repeats=None):
     return rows
 
 
-def recorded(data, rows_of, samples=(), out=None, stopped_in=None, counted=None, **start):
+def recorded(data, rows_of, samples=(), out=None, stopped_in=None, counted=None, why="it did not start", **start):
     """A run whose rows are `rows_of(point)`. A point with none is skipped."""
     run, manifest = pinning.pin(drafted(data), Path(out or f"run{next(_numbers)}"))
     ids = itertools.count()
@@ -121,9 +121,7 @@ def recorded(data, rows_of, samples=(), out=None, stopped_in=None, counted=None,
                 "load": next(iter(point.recipe.loads)),
             }
             rows = [Request(**{"request": next(ids)} | same | fields) for fields in rows_of(point)]
-            started = Start(
-                target=point.target, attempt=1, time_s=0, skipped=None if rows else "it did not start", **start
-            )
+            started = Start(target=point.target, attempt=1, time_s=0, skipped=None if rows else why, **start)
             journal.log(part, started)
             for block in sorted({item.block for item in rows}):
                 if block and point.recipe.restarts:

@@ -196,7 +196,7 @@ def test_each_api_words_tools_results_and_cache_marks_its_own_way():
         {"role": "tool", "tool_call_id": "c", "content": "ok"},
     ]
     prompt = Prompt(
-        history, [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}], {1: 6, 3: 2}
+        history, [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}], {1: [6], 3: [2]}
     )
     mark = {"cache_control": {"type": "ephemeral"}}
     body = apis.named("messages").content(prompt)

@@ -14,6 +14,7 @@ from support import DATA, command, invoke, reference, run_cells, said, status_du
 import bench_core
 from bench_core.report import writers
 from bench_core.report.page import every_section
+from bench_core.tools import corrections
 from bench_core.tools.verify import verify
 
 SECTIONS = (
@@ -24,7 +25,9 @@ SECTIONS = (
 REVISED = re.compile(
     r"Input \(tokens\)|Caption|Also differs|Verdict|Because|.* (±|low|high|rank|interval)|.*Ratio.*|.* ratio"
 )
-OF_VERDICTS = ("ceiling", "comparison", "decision", "findings", "sustained-against-short", "use-cases")
+# And the figures of a rate past the capacity, of answers that were all cut, and of a cache of whole blocks.
+CORRECTED = re.compile(r"(Goodput|Highest rate met|Lowest rate missed|Accuracy|Valid format|Ideal hits) .*")
+OF_VERDICTS = ("quantizing", "ceiling", "comparison", "decision", "findings", "sustained-against-short", "use-cases")
 REPORTS = {"seven": ["seven"], "both": ["seven", "again"], "nine": ["nine"]}
 TITLES = {  # of a table that only this notebook shows
     "rounds": "Speed of each point",
@@ -89,13 +92,17 @@ def test_its_runs_give_the_same_figures_and_tables(old, report):
             for key, value in before.items()
             if isinstance(value, int | float) and not key.endswith(("_low", "_high", "chunk_gap_max_s"))
         }
+        corrected = "|".join(filter(None, [corrections.corrected(now), "ideal_cache_hit_rate|cache_lost"]))
+        numbers = {key: value for key, value in numbers.items() if not re.match(corrected, key)}
         assert {key: now[key] for key in numbers} == pytest.approx(numbers)
     tables = every_section(runs).tables
     for path in (old / report / "tables").glob("*.csv"):
         if path.stem not in (*OF_VERDICTS, "interference"):  # the last is of a user's notebook
             now = list(columns(writers.csv_text(tables[path.stem])).values())
             for header, cells in columns(path.read_text()).items():
-                if not REVISED.fullmatch(header) and all(re.fullmatch(r"[\d.]*", cell) for cell in cells):
+                if not (REVISED.fullmatch(header) or CORRECTED.fullmatch(header)) and all(
+                    re.fullmatch(r"[\d.]*", cell) for cell in cells
+                ):
                     assert any(is_same(cells, other) for other in now), (path.name, header)
 
 
@@ -123,8 +130,8 @@ def test_every_released_section_shows_and_draws_the_same_figures(old, shown):
     bench_core.Page(bench_core.load_runs(old / "seven"), "out").show(*SECTIONS.split())
     released = {path.name for path in (old / "seven" / "figures").iterdir()}
     assert released - {path.name for path in Path("out/figures").iterdir()} == {
-        f"{name}.{kind}" for name in ("latency", "throughput-vs-speed") for kind in ("png", "svg")
-    }  # those two were cells of its report notebook
+        f"{name}.{kind}" for name in ("latency", "throughput-vs-speed", "speed-accuracy") for kind in ("png", "svg")
+    }  # two were cells of its report notebook, and the third showed an accuracy that is now withheld
 
 
 @pytest.mark.parametrize("name", TITLES)

@@ -195,10 +195,10 @@ def test_seconds_under_mooncake_s_names_are_refused(times):
 
 def test_a_unit_that_was_assumed_and_a_column_that_is_not_sent_are_noted(caplog):
     traces.read_trace(saved([["timestamp", "input_length", "output_length"], [0, 1, 1], [60, 1, 1]]))
-    files.read_items(saved([["system", "prompt"], ["Be terse", "Why?"]]))
+    _, (note,) = files.read_items(saved([["system", "prompt"], ["Be terse", "Why?"]]))
     said = caplog.text
     assert "read as milliseconds, so the trace lasts 0.06 s" in said
-    assert "'system' is not sent" in said
+    assert "'system' is not sent" in note
 
 
 def test_a_quote_that_swallows_rows_of_a_tsv_is_refused_and_a_cell_of_code_is_not():

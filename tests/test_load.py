@@ -197,8 +197,8 @@ def test_a_trace_keeps_its_times_lengths_and_shared_blocks(serve):
 
 
 def test_a_search_ends_on_a_bracket(serve):
-    def script(call):  # the first two rates pass, with 4 and 8 requests
-        call.reply() if call.number <= 12 else call.answer(503, {})
+    def script(call):  # the first two rates pass, with 4 and 8 requests; the next two fail
+        call.reply() if not 12 < call.number <= 12 + 16 + 11 else call.answer(503, {})
 
     scenario = {
         "notebook": "capacity",
@@ -210,7 +210,8 @@ def test_a_search_ends_on_a_bracket(serve):
     }
     runs = measure(study(serve(script).url, scenario))
     (found,) = runs.summary["capacity"]
-    assert found["max_rate_rps"] == 40
+    assert found["max_rate_rps"] == 38.83  # a little under 40, by a longer trial
+    assert list(runs.points.requests_ok[runs.points.confirms]) == [31]
     assert found["missed_rate_rps"] == 56.57
     assert runs.sources[0].manifest.reason is None
 

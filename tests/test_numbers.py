@@ -21,7 +21,7 @@ def test_chunk_gaps_are_not_token_gaps():
 
 
 @pytest.mark.parametrize(("apart", "is_biased"), [(0.015, True), (0.155 / 4, False)])
-def test_a_short_window_over_streams_in_step_is_a_caveat(apart, is_biased):
+def test_a_short_window_over_streams_in_step_is_cut_to_whole_cycles(apart, is_biased):
     rows = [
         row(100 * block + n % 4 * apart + n // 4 * each, each, ttft=0.11, block=block, repeat=block, phase=phase)
         | {"chunks_us": list(range(110_000, 155_000, 6_400))}
@@ -29,7 +29,7 @@ def test_a_short_window_over_streams_in_step_is_a_caveat(apart, is_biased):
         for n, phase in enumerate(["warmup"] * 4 + ["measured"] * 12)
     ]
     point = point_of(closed(concurrency=4, warmup=1, requests=12, repeats=3), rows)
-    assert (point["throughput_tok_s"] != pytest.approx(4 * 8 / 0.155, rel=0.05)) == is_biased
+    assert point["throughput_tok_s"] == pytest.approx(4 * 8 / 0.155, rel=0.02)
     assert ("short_window" in codes(point)) == is_biased
 
 

@@ -52,7 +52,7 @@ def test_refused_fields_are_dropped_and_the_request_is_recorded(serve, names_it)
     assert (
         found["request"].keys()
         == server.bodies[0].keys()
-        == {"model", "messages", "max_completion_tokens", "stream", "stream_options", "seed"}
+        == {"model", "messages", "max_completion_tokens", "stream", "stream_options", "seed", "store"}
     )
     assert only(runs)["requests_ok"] == 4
     assert codes(only(runs))["setting_dropped"] == "caveat"

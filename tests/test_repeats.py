@@ -43,7 +43,7 @@ LOOSE, EXACT = {"min": 3, "max": 5, "precision": 0.99}, {"min": 2, "max": 4, "pr
 )
 def test_each_repeat_meets_a_server_of_its_own(scenario):
     runs = measure(study([reference("a"), reference("b")], scenario | {"restart": "each_repeat"}))
-    assert list(runs.points.starts) == list(runs.points.repeats) == [3, 3]
+    assert list(runs.points.starts) == list(runs.points.repeats) == [3] * len(runs.points)
     if scenario["notebook"] == "rounds":
         assert [repeat for repeat, _ in groupby(measured(runs).repeat)] == [0, 1, 2]
         assert runs.comparisons.interleaved.all()

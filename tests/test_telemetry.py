@@ -1,5 +1,7 @@
 """The sensors. NVML is faked at the C library, so that the real binding and its signatures are what is called."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pynvml
@@ -107,11 +109,15 @@ def test_prometheus_names(text, readings):
 
 
 def test_a_remote_target_gets_its_exporter_and_none_of_our_sensors(serve):
-    exporter = serve()
+    exporter, fresh = serve(), itertools.count()
     exporter.RequestHandlerClass = type(
         "Metrics",
         (exporter.RequestHandlerClass,),
-        {"do_GET": lambda call: call.answer(200, b'DCGM_FI_DEV_POWER_USAGE{gpu="0"} 300\n')},
+        {
+            "do_GET": lambda call: call.answer(
+                200, b'DCGM_FI_DEV_POWER_USAGE{gpu="0"} %.9f\n' % (300 + next(fresh) / 1e6)
+            )
+        },
     )
     runs = measure(study([{"name": "far", "url": serve().url, "metrics_urls": [exporter.url]}, reference()]))
     sources = runs.telemetry.groupby("target").source.agg(set).to_dict()

@@ -12,7 +12,7 @@ class Quantity(NamedTuple):
 
 BASES = {
     "active": "output tokens ÷ the time in which any measured request was open (active basis)",
-    "steady": "output tokens that arrived between the first and last measured send ÷ that time (steady basis)",
+    "steady": "output tokens generated between the first and last measured send ÷ that time (steady basis)",
     "wall": "output tokens ÷ the time from the first measured send to the last finish (wall basis)",
 }
 FROM_SCHEDULE = "From schedule: counted from when the request was due."

@@ -22,6 +22,7 @@ from bench_core.study.model import Study, Thresholds
 from bench_core.study.recipe import Recipe
 from bench_core.study.targets import Target
 
+_MANY_CYCLES = 50
 _CATEGORIES = (
     "load",
     "point",
@@ -167,6 +168,18 @@ class Evidence:
             return {}
         return {block: (row["min"], row["max"]) for block, row in sends.iterrows()}
 
+    @cached_property
+    def cycle_windows(self) -> dict[int, tuple[float, float]]:
+        """The steady windows of a short closed loop, cut to a whole number of replies for each stream."""
+        streams, windows = self.point.concurrency, {}
+        if not (self.is_refilled and self.steady_windows and streams) or self.recipe.over_time or self.is_imported:
+            return {}
+        if (self.whole.status != "ok").any() or len(self.whole) > _MANY_CYCLES * streams * len(self.steady_windows):
+            return {}
+        for block, sends in self.whole.groupby("block").sent_s:
+            windows[block] = (sends.iloc[0], sends.iloc[(len(sends) - 1) // streams * streams])
+        return windows
+
     def key_for_more(self, *preferred: str) -> str:
         """The key of its scenario that makes it measure more requests."""
         values = self.study.scenario(self.point.scenario).values()
@@ -290,7 +303,7 @@ class Part:
             for block, window in item.steady_windows.items():
                 rows = item.rows[["request", "block", "status", "sent_s", "end_s"]]
                 rows = rows[(rows.block == block) & (rows.status == "ok")]
-                for edge in window:
+                for edge in {*window, *item.cycle_windows.get(block, ())}:
                     edges |= dict.fromkeys(rows.request[(rows.sent_s <= edge) & (rows.end_s > edge)], item.edge_chunks)
         owner = pd.concat(owners) if owners else pd.Series()
         owner = owner[~owner.index.duplicated()]

@@ -40,7 +40,7 @@ def _true_counts(item: Evidence, known: Figures) -> str | None:
 
 
 def _has_no_cache(item: Evidence) -> bool:
-    return item.target.engine in LLAMA_ENGINES and not item.recipe.keeps_cache
+    return item.target.engine in (*LLAMA_ENGINES, "reference") and not item.recipe.keeps_cache
 
 
 def _known_hits(item: Evidence, known: Figures) -> str | None:
@@ -53,12 +53,12 @@ def _known_hits(item: Evidence, known: Figures) -> str | None:
 
 def _no_hits(item: Evidence, known: Figures) -> str | None:
     """Of prompts that go unchanged, to be read in full."""
-    if item.recipe.cache != "off" or _has_no_cache(item) or item.ok.empty:
+    if item.recipe.cache != "off" or item.ok.empty:
         return None
     cached = item.ok.cached_tokens.fillna(0).mean() if item.ok.cached_tokens.notna().any() else None
     cached = known.get("counted_cached_tokens") if cached is None else cached
     if cached is None:
-        return "the server may have cached the prompts, and does not say"
+        return None if _has_no_cache(item) else "the server may have cached the prompts, and does not say"
     allowed = (item.preflight.get("template_tokens") or 0) + _TEMPLATE_SLACK
     is_hit = cached - allowed > item.thresholds.cache_hits_invalid * (known["input_tokens_mean"] or 0)
     return "the server took a part of the prompts from its cache" if is_hit else None
@@ -81,6 +81,8 @@ def _whole_answers(item: Evidence, known: Figures) -> str | None:
         return None
     graded, asked = item.ok[item.ok.correct.notna()], item.measured["item"].nunique()
     is_cut = (graded.finish_reason == "length") & ~graded.correct & ~graded.degenerate.fillna(False)
+    if item.target.engine == "reference" or item.preflight.get("simulated"):  # it has no answer to reach
+        is_cut &= graded.reasoning_tokens > 0
     unsettled = is_cut.sum() + asked - graded["item"].nunique()
     if unsettled <= item.study.report.accuracy_margin * asked:
         return None

@@ -20,7 +20,10 @@ def summarise(item: Evidence) -> Figures:
     inside = np.any([item.samples.time_s.between(*window) for window in windows], axis=0)
     during, gpus = item.samples[inside], _gpu_samples(item, item.samples)
     engine, client = (during[during.source == source] for source in ("engine", "client"))
-    gpus_during, replicas = _gpu_samples(item, during), during[(during.source == "prometheus") & (during.device == "")]
+    gpus_during, replicas = (
+        _gpu_samples(item, during),
+        during[(during.source == "prometheus") & (during.device.astype(object).fillna("") == "")],
+    )
     if replicas.page.isna().any() and item.metrics_pages > 1:  # an earlier release did not keep them apart
         replicas = replicas.iloc[:0]
     queued = replicas.groupby("time_s").queued_requests.sum(min_count=1)
@@ -72,7 +75,7 @@ def bandwidth(figures: Figures) -> Figures:
 def _gpu_samples(item: Evidence, samples: pd.DataFrame) -> pd.DataFrame:
     """NVML if there is any, so that a GPU which an exporter reports as well is counted once."""
     local = samples[samples.source == "nvml"]
-    exported = samples[(samples.source == "prometheus") & (samples.device != "")]
+    exported = samples[(samples.source == "prometheus") & (samples.device != "") & samples.device.notna()]
     are_its_own = item.target.gpu_indices is not None or exported.device.nunique() in (1, item.target.facts.get("gpus"))
     return local if len(local) or not are_its_own else exported
 

@@ -14,6 +14,7 @@ from bench_core.analysis.statistics import ALPHA, is_absurd
 from bench_core.analysis.summary import Summary
 
 WON, LOST, TIE, UNCLEAR, UNTESTED = "won", "lost", "tie", "unclear", "untested"
+_MOST_AHEAD = 3  # a larger group, picked by its results, would win its pairs by construction
 MAJORITY, DEPENDS, NO_DIFFERENCE = "majority", "depends", "no difference"
 
 
@@ -125,6 +126,7 @@ def rule(points: Sequence[Summary], across: Sequence[str], metric: str, judge: J
     if leader in unbeaten and beaten[leader] and (is_real or len(keys) == 2):
         kind, behind = MAJORITY, beaten[leader]
         ahead = [leader, *(key for key in unbeaten if key != leader and beaten[key] == behind)]
+        ahead = ahead if len(ahead) <= _MOST_AHEAD else ahead[:1]
     elif is_real and any(contest.wins.values()):
         first, second = max(
             contest.wins, key=lambda two: (contest.wins[two] + contest.wins[two[::-1]], contest.wins[two])

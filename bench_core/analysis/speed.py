@@ -13,7 +13,7 @@ from bench_core.analysis.summary import Estimate
 Figures = dict[str, Any]
 MEDIANS = {"ttft_p50_s": "ttft_s", "latency_p50_s": "latency_s", "tpot_p50_s": "tpot_s"}
 _NEVER_S = 1e30
-_WINDOW_BIAS, _MANY_CYCLES = 0.02, 50
+_WINDOW_BIAS = 0.02
 
 
 def mean(values: pd.Series) -> float | None:
@@ -146,18 +146,12 @@ def _steady(item: Evidence, block: int, begin: float, end: float) -> float:
 
 
 def whole_cycles(item: Evidence) -> dict[int, tuple[float, float]] | None:
-    """Windows that hold a whole number of replies for each stream, if the steady ones would give another rate.
+    """The windows of whole cycles, if the steady ones would give another rate.
 
     Streams that are in step deliver in bursts, and a short window may hold one too many in every repeat.
     """
-    streams, windows = item.point.concurrency, {}
-    if not (item.is_refilled and item.steady_windows and streams) or item.recipe.over_time or item.is_imported:
+    if not (windows := item.cycle_windows):
         return None
-    if (item.whole.status != "ok").any() or len(item.whole) > _MANY_CYCLES * streams * len(item.steady_windows):
-        return None
-    for block, rows in item.whole.groupby("block"):
-        sends = rows.sent_s.sort_values()
-        windows[block] = (sends.iloc[0], sends.iloc[(len(sends) - 1) // streams * streams])
     usual, cycled = (
         ratio(sum(_steady(item, block, *each[block]) for block in each), sum(b - a for a, b in each.values())) or 0
         for each in (item.steady_windows, windows)

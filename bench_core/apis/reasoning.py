@@ -14,7 +14,7 @@ _ANY = re.compile("|".join(re.escape(mark) for pair in (*_OPENED, *_TEMPLATED) f
 def answer_start(text: str, is_cut: bool) -> int:
     """Where the answer begins: 0 with no reasoning, and the end of the text if it never does."""
     start = text.lstrip()
-    if is_cut and len(start) > 1 and any(opening.startswith(start) for opening, _ in _TEMPLATED):
+    if is_cut and start and any(opening.startswith(start) for opening, _ in _TEMPLATED):
         return len(text)
     if not _ANY.search(text):
         return 0

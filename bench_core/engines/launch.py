@@ -58,7 +58,8 @@ def command_line(target: Target, needs: Needs, model: str, port: int | str, help
     if target.engine == "ollama":
         return [str(program(target)), "serve"]
     if target.engine == "reference":
-        return [*own_python("engines.reference"), str(port), target.reference.model_dump_json(exclude_defaults=True)]
+        settings = target.reference.model_copy(update={"prefix_cache": False} if needs.forbids_cache else {})
+        return [*own_python("engines.reference"), str(port), settings.model_dump_json(exclude_defaults=True)]
     flags, _ = llama_server.flags(target.settings, needs, help_text)
     # The address comes last, so that no further argument can move it off loopback.
     return [str(program(target)), "--model", model, *flags, *target.args, "--host", HOST, "--port", str(port)]

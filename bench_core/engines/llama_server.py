@@ -24,6 +24,7 @@ class Needs(Struct):
     context: int
     prefix_cache: bool
     is_elastic: bool = False  # the load sets no limit of its own, so `streams` is only the most that could be of use
+    forbids_cache: bool = False  # its prompts go unchanged, and must be read in full
 
 
 def within_memory(settings: LlamaSettings, needs: Needs, model: Path, memory_bytes: int) -> Needs:

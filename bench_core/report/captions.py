@@ -54,8 +54,9 @@ def subject(points: Sequence[Summary]) -> str:
     """The models, engines, hardware, lengths and SLO of these points."""
     sent = [point for point in points if point.requests_ok]
     parts = [
-        f"Measured: {served(points)}" if points else "",
-        ", at ".join(filter(None, [words.lengths(sent), words.loads(sent)])),
+        f"Measured: {served(sent or points)}" if points else "",
+        f"Task: {tasks}" if (tasks := words.listed(point.task for point in sent if point.task)) else "",
+        words.conditions(sent, words.lengths(sent), words.loads(sent)).replace("; ", ", at "),
     ]
     slos = list(dict.fromkeys(words.slo(point.slo) for point in points if point.slo))
     parts += [f"SLO: {'; or '.join(slos)}"] if slos else []

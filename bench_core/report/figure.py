@@ -82,6 +82,10 @@ def _around_one(ax: Any, axis: Any) -> None:
     """A ratio goes on a log scale, where twice and half are as far from the line at 1."""
     ends = [*axis.get_data_interval(), 1]
     low, high = min(ends) / 1.08, max(ends) * 1.08
+    if high / low >= 5:  # as far as the next tick
+        high = next(
+            step * 10 ** math.floor(math.log10(high)) for step in (1, 2, 5, 10) if step >= 10 ** (math.log10(high) % 1)
+        )
     getattr(ax, f"set_{axis.axis_name}scale")("log")
     getattr(ax, f"set_{axis.axis_name}lim")(low, high)
     (ax.axvline if axis is ax.xaxis else ax.axhline)(1, color="#444", linewidth=1)
@@ -184,7 +188,8 @@ class Drawing:
             caption += f" Not drawn: {words.counted(self.left_out, 'more panel')}. The tables hold all values."
         if named := [len(ax.get_yticks()) for ax in self.axes if ax.yaxis.units is not None]:
             rows = math.ceil(len(self.panels) / self.columns)
-            self.canvas.set_figheight((_ROW_INCHES * max(named) + 0.8) * rows + 0.5)
+            lines = max(text.get_text().count("\n") for ax in self.axes for text in ax.get_yticklabels())
+            self.canvas.set_figheight((_ROW_INCHES * (1 + 0.6 * lines) * max(named) + 0.8) * rows + 0.5)
         self.canvas.suptitle(textwrap.fill(title, int(self.width * 9.5)), x=0.01, ha="left", fontweight="bold", size=11)
         mark = textwrap.fill(words.visible(mark), int(self.width * 16))
         self.canvas.supxlabel(mark, x=0.01, ha="left", fontsize=7.5, color="#50555c")

@@ -1,5 +1,6 @@
 """From the matched pairs of a factor to its claim, with the table and the chart behind it."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,12 @@ from bench_core.analysis import comparisons
 from bench_core.analysis import rule as rules
 from bench_core.analysis.rule import DEPENDS, LOST, MAJORITY, UNTESTED, Pair, Rule
 from bench_core.analysis.runs import Runs
+from bench_core.analysis.summary import Summary
 from bench_core.report import words
 from bench_core.report.claims import Claim
 from bench_core.report.figure import COLOURS
 from bench_core.report.sentences import Telling, size_of, wording
+from bench_core.study.model import ReportSettings
 
 if TYPE_CHECKING:
     from bench_core.report.page import Page
@@ -52,7 +55,7 @@ def state(page: "Page", runs: Runs, rule: Rule, metrics: Sequence[str], name: st
     at = len(text) - text[-1].startswith("Measured at")
     text[at:at] = [sentence for metric, sentence in further.items() if metric in is_news]
     more = [told.example(), *(sentence for metric, sentence in further.items() if metric not in is_news)]
-    _table(page, told, every, name)
+    _table(page, runs.settings, told, every, name)
     if rule.kind != UNTESTED:
         _chart(page, runs, told, name)
     varied = runs.varies[told.points[0].family] if told.factor == "target" else rule.across
@@ -91,7 +94,7 @@ def _number(pair: Pair) -> dict[str, Any]:
     }
 
 
-def _table(page: "Page", told: Telling, every: dict[str, list[Pair]], name: str) -> None:
+def _table(page: "Page", settings: ReportSettings, told: Telling, every: dict[str, list[Pair]], name: str) -> None:
     rows = []
     for metric, pairs in every.items():
         for pair in pairs:
@@ -105,15 +108,27 @@ def _table(page: "Page", told: Telling, every: dict[str, list[Pair]], name: str)
             gap = told.size([pair]).replace(" times", "")
             rows.append(row | {"values": told.values(pair, metric), "gap": gap, "outcome": _OUTCOMES[pair.outcome]})
     columns = {"first": "This", "second": "Against", "at": "At", "what": "Metric", "values": "Measured"}
-    columns |= {"gap": "Difference" if set(every) == {"accuracy"} else "Ratio", "outcome": "This one is"}
-    note = "Times are medians, and brackets hold the 95% interval. Better or worse: the interval excludes no "
-    note += f"difference, and the gap is over the margin of {told.margin}."
+    of_gap = "Ratio" if "accuracy" not in every else "Difference" + " or ratio" * (len(every) > 1)
+    columns |= {"gap": of_gap, "outcome": "This one is"}
+    note = "Times are medians, and brackets hold the 95% interval. "
+    if "accuracy" in every:
+        points = f"{100 * settings.accuracy_margin:g} points"
+        note += f"Accuracy is better or worse if its whole interval is over {points} from 0. "
+    if set(every) != {"accuracy"}:
+        note += "A speed is better or worse if its interval excludes 1 and the gap, before rounding, is over "
+        note += f"{words.percent(settings.margin)}."
     page.table(columns, pd.DataFrame(rows), name, f"Matched pairs by {words.factor(told.factor)}", note)
 
 
 def _chart(page: "Page", runs: Runs, told: Telling, name: str) -> None:
     rule, noun = told.rule, told.words.noun.capitalize()
-    if len(rule.levels) > 2 and told.factor == "target" or rule.metric == "accuracy" and len(rule.pairs) == 1:
+    if (
+        len(rule.levels) > 2
+        and told.factor == "target"
+        or len(rule.levels) > 5
+        or rule.metric == "accuracy"
+        and len(rule.pairs) == 1
+    ):
         last = max((pair.a for pair in rule.pairs), key=lambda point: point.concurrency or 0)
         ids = {point.id for pair in (*rule.pairs, *rule.others) if pair.a.setting == last.setting for point in pair[:2]}
         rows = runs.whole.loads[runs.whole.loads.id.isin(ids)].drop_duplicates("label")
@@ -124,15 +139,19 @@ def _chart(page: "Page", runs: Runs, told: Telling, name: str) -> None:
         return
     key = "difference" if rule.metric == "accuracy" else "ratio"
     is_crowded = len(rule.pairs) > _MOST_ROWS_DRAWN
+
+    def crowd(point: Summary) -> str:
+        return told.setting(point, [key for key in ("input_tokens", "concurrency", "users") if key != told.factor])
+
     rows = pd.DataFrame(
         {"id": a.id, "b": b.id, key: getattr(found, key), f"{key}_low": found.low, f"{key}_high": found.high}
-        | {"row": (words.loads([a]) if is_crowded else told.where(Pair(a, b, found))) or "the one pair"}
+        | {"row": textwrap.fill((crowd(a) if is_crowded else told.where(Pair(a, b, found))) or "the one pair", 40)}
         for a, b, found in rule.pairs
     )
-    better = "above" if told.points[0].is_higher_better(rule.metric) else "below"
+    better = "right of" if told.points[0].is_higher_better(rule.metric) else "left of"
     sign, even = ("−", 0) if key == "difference" else ("÷", 1)
     note = f"Each mark is one matched pair. A mark {better} {even} favours {told.ahead}."
-    label = {key: (f"{noun}: {told.ahead} {sign} {told.behind}"[:70], "points" if key == "difference" else None)}
-    title = f"{noun}: {told.ahead} against {told.behind}"
+    label = {key: ("Difference", "points") if key == "difference" else ("Ratio, on a log scale", None)}
+    title = f"{noun}: {told.ahead} {sign} {told.behind}"
     for ax, panel in page.figure(rows, name, title, note[:1].upper() + note[1:], by=[], columns=label):
         sns.scatterplot(panel, x=key, y="row", color=COLOURS[0], s=40, ax=ax)

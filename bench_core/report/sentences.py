@@ -30,7 +30,7 @@ _WORDINGS = {
     "cost_per_mtok": ("cost per million output tokens", "a lower cost per token", "a higher cost per token"),
     "accuracy": ("accuracy", "higher accuracy", "lower accuracy"),
 }
-_MOST_NAMED = 3
+_MOST_NAMED, _WIDE = 3, 1.5
 
 
 def wording(metric: str, point: Summary) -> Wording:
@@ -104,10 +104,12 @@ class Telling:
     def conditions(self) -> str:
         lengths = "" if self.factor in ("input_tokens", "output_tokens") else words.lengths(self.points)
         loads = "" if self.factor in ("concurrency", "users", "rate_rps") else words.loads(self.points)
-        tasks = words.listed(point.task.replace("own", "the study's own task") for point in self.points if point.task)
+        tasks = words.listed(point.task.replace("own", "the study's own file") for point in self.points if point.task)
         if self.factor == "input_tokens":
             lengths = words.lengths(self.points).rpartition(" and ")[2].replace(" out", " tokens out")
-        return "; ".join(filter(None, [tasks, lengths, loads]))
+        return "; ".join(
+            filter(None, [tasks and f"the task of {tasks}", words.conditions(self.points, lengths, loads)])
+        )
 
     def size(self, pairs: Sequence[Pair]) -> str:
         """Of the gaps: one with its interval, or the range of several."""
@@ -178,12 +180,28 @@ class Telling:
     def _was(self, pairs: Sequence[Pair]) -> str:
         """As in "throughput with FP8 was 1.42 to 1.81 times that with FP16"."""
         own, other = (self.ahead, self.behind) if self._is_twofold else (self.ahead, "the others")
-        if pairs[0].found.ratio is None:
-            return f"the difference was {self.size(pairs)}"
-        own = "them" if len(self.rule.ahead) > 2 else own
         other = self.behind if len(self.rule.behind) == 1 else other
+        if pairs[0].found.ratio is None:
+            return f"{self.words.noun} with {own} less that with {other} was {self.size(pairs)}"
         times, _, interval = self.size(pairs).partition(" (")
         return f"{self.words.noun} with {own} was {times} that with {other}" + (f" ({interval}" if interval else "")
+
+    def _by_level(self, pairs: Sequence[Pair]) -> list[str]:
+        """Where one setting splits a wide range of gaps into groups, each group is told."""
+        ratios = [pair.found.ratio or 1 for pair in pairs]
+        if max(ratios) < _WIDE * min(ratios) or len(pairs) < 4:
+            return []
+        namings = [lambda pair: f"against {self.side(pair.b)}"]
+        namings += [lambda pair, key=key: f"with {self.setting(pair.a, [key])}" for key in self._keys]
+        for naming in namings:
+            groups = dict[str, list[Pair]]()
+            for pair in sorted(pairs, key=lambda pair: pair.found.ratio or 1):
+                groups.setdefault(naming(pair), []).append(pair)
+            in_order = [pair.found.ratio or 1 for group in groups.values() for pair in group]
+            if 1 < len(groups) <= _MOST_NAMED and in_order == sorted(ratios):
+                each = (f"{self.size(group).partition(' (')[0]} {name}" for name, group in groups.items())
+                return [f"It was {words.listed(each)}."]
+        return []
 
     def text(self) -> list[str]:
         rule, total, conditions = self.rule, len(self.rule.pairs), self.conditions()
@@ -202,11 +220,7 @@ class Telling:
                 *measured,
             ]
         if rule.kind == MAJORITY:
-            said = [f"In those, {self._was(won)}."]
-            if len(rule.ahead) > 4:
-                said.append(
-                    f"They are {words.listed((words.level_of(self.factor, level) for level in rule.ahead), 99)}."
-                )
+            said = [f"In those, {self._was(won)}.", *self._by_level(won)]
             if lost:
                 said.append(f"The exception{'s' * (len(lost) > 1)}{self._at(lost)}: {self.size(lost)}.")
         elif rule.kind == DEPENDS:
@@ -251,8 +265,8 @@ class Telling:
             key=lambda part: -part[0],
         )
         if all(pair.outcome == UNTESTED for pair in pairs):
-            seen = f"was {self.values(pairs[0], metric)}, with" if len(pairs) == 1 else "had"
-            return f"{_capital(said.noun)} {seen} too few repeats to test a difference."
+            seen = self.values(pairs[0], metric) if len(pairs) == 1 else f"{self.size(pairs)} that of the other side"
+            return f"With {self.ahead}, {said.noun} was {seen}, from too few repeats to test."
         if not each:
             is_tied = all(pair.outcome == TIE for pair in pairs)
             return f"{_capital(said.noun)} {f'was within {self.margin}' if is_tied else 'showed no clear difference'}."
@@ -271,7 +285,7 @@ class Telling:
         )
         pair = pairs[(len(pairs) - 1) // 2]
         where = f" ({self.where(pair)})" if self.where(pair) else ""
-        lead = f"In the middle one of those {len(pairs)} pairs{where}, " if len(pairs) > 2 else f"In one pair{where}, "
+        lead = f"In the pair with the median gap{where}, " if len(pairs) > 2 else f"In one pair{where}, "
         if len(self.rule.pairs) == 1:
             return f"{_capital(self.words.noun)} was {self.values(pair)}."
         return f"{lead}{self.words.noun} was {self.values(pair)}: {self.size([pair])}."
@@ -289,7 +303,7 @@ class Telling:
                 found.setdefault(name, []).append(f" ({levels[0]} against {levels[1]})" if all(levels) else "")
         named: dict[str, list[str]] = {}
         for name, each in found.items():
-            who = "The sides" if len(each) == len(sides) else "Some of the sides"
+            who = "The targets compared" if len(each) == len(sides) else "Some of the targets compared"
             named.setdefault(who, []).append(words.factor(name) + (each[0] if len(set(each)) == 1 else ""))
         return [f"{who} also differ in {words.listed(names, 99)}." for who, names in named.items()]
 
@@ -303,8 +317,9 @@ class Telling:
             + (f" at {words.loads(points)}" if points[0].label in measured and words.loads(points) else "")
             for points in comparisons.grouped(lacking, lambda point: point.label)
         ]
-        where = ", named under “What failed”" if len(names) > 4 else ""
-        return [f"Left out, with no valid result: {words.listed(names)}{where}."]
+        if len(names) > 4:
+            return ["Targets with no valid result are left out; see “What failed”."]
+        return [f"Left out, with no valid result: {words.listed(names)}."]
 
 
 def size_of(rule: Rule) -> float:

@@ -96,10 +96,12 @@ class Sheet:
         intervals: bool = False,
         across: str | None = None,
         values: str | Sequence[str] = (),
+        about: pd.DataFrame | None = None,
     ) -> None:
         """Shows columns of `rows`, or a whole frame. `columns` maps each to a label or to (label, unit, digits).
 
         With `across`, each column in `values` becomes one for each level of that column. No row shows nothing.
+        The caption speaks of the rows' points, or of those in `about`, from which they were chosen.
         """
         if isinstance(columns, pd.DataFrame):
             rows = _flat(columns)
@@ -120,7 +122,7 @@ class Sheet:
         if not any(table.is_filled(key, records) for key in spec):
             raise BadInput("these rows and columns hold nothing to show.")
         self._keep(name, rows)
-        points = self._behind(rows)
+        points = self._behind(rows if about is None else about)
         name = self._output.own_name("table", name)
         made = table.build(name, title, records, spec, note, points, (across, values) if across else None)
         if self._output.is_article:
@@ -155,7 +157,7 @@ class Sheet:
         text = caption(points, drawing.keys, f"{note} {self._not_drawn(points)}", drawing.has_intervals)
         mark = "Simulated. " * any("simulated" in point.codes for point in points)
         mark += " ".join(
-            filter(None, [footer(points, drawing.keys), "Bars are 95% intervals." * drawing.has_intervals, note])
+            filter(None, [footer(points, drawing.keys), "Thin lines are 95% intervals." * drawing.has_intervals, note])
         )
         has_svg = self._output.exports is not None
         self._output.chart(drawing.finish(name, title, short if is_article else text, short, mark, has_svg))

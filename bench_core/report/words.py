@@ -284,6 +284,14 @@ def loads(points: pd.DataFrame | Iterable[Any]) -> str:
     return listed(said)
 
 
+def conditions(points: Sequence[Any], of_lengths: str, of_loads: str) -> str:
+    """Both, and whether every length met every load."""
+    met = {(lengths([point]), loads([point])) for point in points}
+    is_whole = len(met) == len({each for each, _ in met}) * len({each for _, each in met})
+    text = "; ".join(filter(None, [of_lengths, of_loads]))
+    return text if is_whole or not (of_lengths and of_loads) else f"{text} (not in every combination)"
+
+
 def fixed(points: pd.DataFrame) -> str:
     """The lengths of these points, and their concurrency if they share it, as a sentence."""
     if points.empty:
@@ -321,6 +329,8 @@ def _result(row: Any) -> str:
         return f"not compared: {row.reason}"
     if row.metric == "accuracy":
         return f"{points_apart(row.difference, row.low, row.high)} {verdict}"
+    if row.verdict in ("better", "worse") and not row.beyond_margin:
+        verdict += ", by less than the margin"
     is_shown = known(row.low) and not is_absurd(row.low, row.high)
     interval = f" ({number(row.low)}–{number(row.high)})" if is_shown else ""
     if known(row.variation_added) and not known(row.repeats_needed) and known(row.advice):

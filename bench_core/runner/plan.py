@@ -62,6 +62,7 @@ class Draft:
             streams=max(_at_once(recipe) for recipe in recipes),
             context=max(self.materials(scenario).context_needed(recipe, generous=True) for recipe in recipes),
             prefix_cache=recipes[0].keeps_cache,
+            forbids_cache=recipes[0].cache == "off",
             is_elastic=any(load.at_once is None for recipe in recipes for load in recipe.loads.values()),
         )
 

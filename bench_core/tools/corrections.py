@@ -12,8 +12,8 @@ _REVISED = {
     2: r"confounders(\[\d+\]?)?$|\.(energy_\w+|power_mean_w|tokens_per_joule|hours\b.*"
     r"|requests_(unanswered|at_limit))$",
     3: r"\.comparisons\b|_(low|high)$|\.(interval_over|latency_trend)$",
-    4: r"\.capacity\b|attainment_(low|high)$|\.(ideal_cache_hit_rate|cache_lost|lost_turns_share|energy_\w+|hours\b.*"
-    r"|power_mean_w|tokens_per_joule|queued_(mean|max)|speculative_acceptance|witnesses\b.*)$",
+    4: r"\.capacity\b|attainment_(low|high)$|\.(ideal_cache_hit_rate|cache_lost\w*|lost_turns_share|energy_\w+"
+    r"|hours\b.*|power_mean_w|tokens_per_joule|queued_(mean|max)|speculative_acceptance|witnesses\b.*)$",
 }
 
 
@@ -41,10 +41,10 @@ def set_aside_newer_checks(stored: Any, computed: dict[str, Any], version: int) 
     return remarks
 
 
-def _corrected(point: dict[str, Any]) -> str:
+def corrected(point: dict[str, Any]) -> str:
     """A pattern of the figures of this point that version 4 corrects or withholds."""
     codes = {found["code"] for found in point["findings"]}
-    of_rates = "throughput|repeat_values|start_values|cost_per|gpu_s"
+    of_rates = "throughput|repeat_values|start_values|cost_per|gpu_s|findings|verdict"
     patterns = {
         of_rates: point["over_whole_cycles"],
         "ttft_p|latency_p|with_failures|repeat_values": "timeout" in point["failures"],
@@ -62,11 +62,11 @@ def set_aside_corrected(stored: Any, computed: dict[str, Any], version: int) -> 
     remarks = []
     with contextlib.suppress(LookupError, TypeError, AttributeError):  # a summary of another shape is named later
         for old, new in zip(stored["points"], computed["points"], strict=False) if version < 4 else ():
-            pattern = _corrected(new)
+            pattern = corrected(new)
             for name in [name for name in old if pattern and re.match(pattern, name) and old[name] != new[name]]:
                 if not isinstance(old[name], list | dict):
                     remarks.append(f"{new['id']}: {name} was {old[name]}, and is corrected to {new[name]}")
                 old[name] = new[name]
         if version < 4 and (remarks or any(each["is_unfair"] for each in computed["comparisons"])):
-            stored["comparisons"] = computed["comparisons"]
+            stored |= {name: computed[name] for name in ("comparisons", "accuracy_differences") if name in stored}
     return [f"{len(remarks)} figure(s) are corrected today; the first is {remarks[0]}"] if remarks else []

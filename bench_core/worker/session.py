@@ -133,12 +133,20 @@ class Session:
         if self.target.engine == "ollama":
             self._find_gpus(has_model=True)
 
+    @property
+    def is_in_container(self) -> bool:
+        """Then the process that we started is only a client, whose CPU and memory are not the engine's."""
+        return bool(
+            {"docker", "podman", "nerdctl", "ssh", "kubectl"} & {Path(word).name for word in self.target.command[:2]}
+        )
+
     def subject(self, origin: float) -> Subject:
+        pid = self.server.guard.pid if self.server else os.getpid() if self.engine else None
         return Subject(
             target=self.target.name,
             origin=origin,
             client_pid=os.getpid(),
-            engine_pid=self.server.guard.pid if self.server else os.getpid() if self.engine else None,
+            engine_pid=None if self.is_in_container else pid,
             local_gpus=self.gpus,
             exporter_gpus=self.target.gpu_indices,
             metrics_urls=self._metrics_urls(),

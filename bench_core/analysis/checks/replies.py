@@ -241,8 +241,8 @@ def hidden_reasoning(item: Evidence, point: Summary) -> Seen:
     if not (item.ok.hidden_tokens > 0).any():
         return None
     return "caveat", (
-        f"About {item.ok.hidden_tokens.mean():,.0f} tokens a reply were billed but not streamed. Their time is inside "
-        "TTFT, and decode speed leaves them out."
+        f"About {item.ok.hidden_tokens.mean():,.0f} tokens a reply were billed but not streamed. Throughput "
+        "counts them, and decode speed does not."
     )
 
 

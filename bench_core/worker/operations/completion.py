@@ -63,7 +63,7 @@ class Completion(Response):
         if self.calls:
             row.tool_calls, row.tool_call_s = len(self.calls), self.since(self.calls_whole_at or self.finished_at)
         if row.status == "ok" and not self.is_forced:
-            row.degenerate = is_degenerate("".join(self.texts)) or None
+            row.degenerate = is_degenerate(self.answer()[0]) or None
         if row.finish_reason == UNSAID:
             is_at_limit = row.output_tokens_asked and (row.output_tokens or 0) >= row.output_tokens_asked
             row.finish_reason = "length" if is_at_limit else "stop"
