@@ -21,8 +21,8 @@ CLAIMS = {
     ],
     "small-models": [
         r"Qwen3-8B INT4 is the model to choose for extraction",
-        r"Qwen3-4B had higher throughput than Qwen3-8B in 12 of 12 matched pairs\. .* 1\.9\d to 2\.0\d times",
-        r"INT4 had higher throughput than BF16 and INT8 in 16 of 16",
+        r"Qwen3-4B had higher throughput than Qwen3-8B in 9 of 9 matched pairs\. .* 1\.9\d to 2\.0\d times",
+        r"INT4 had higher throughput than BF16 and INT8 in 12 of 12",
         r"Qwen3-8B had higher accuracy than Qwen3-4B in 3 of 3",
         r"A cached prefix of 448 tokens had a shorter time to first token",
     ],

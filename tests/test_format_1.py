@@ -130,8 +130,8 @@ def test_every_released_section_shows_and_draws_the_same_figures(old, shown):
     bench_core.Page(bench_core.load_runs(old / "seven"), "out").show(*SECTIONS.split())
     released = {path.name for path in (old / "seven" / "figures").iterdir()}
     assert released - {path.name for path in Path("out/figures").iterdir()} == {
-        f"{name}.{kind}" for name in ("latency", "throughput-vs-speed", "speed-accuracy") for kind in ("png", "svg")
-    }  # two were cells of its report notebook, and the third showed an accuracy that is now withheld
+        f"{name}.{kind}" for name in ("latency", "throughput-vs-speed") for kind in ("png", "svg")
+    }  # those two were cells of its report notebook
 
 
 @pytest.mark.parametrize("name", TITLES)

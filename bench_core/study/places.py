@@ -20,7 +20,7 @@ generativelanguage.googleapis.com huggingface.co github.com"""
 _PUBLIC = re.compile(rf"localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]|.*\.invalid|(.*\.)?({'|'.join(_PROVIDERS.split())})")
 _HOST = re.compile(r"(?<=://)(\[[0-9a-fA-F:]+\]|\w[\w.-]*\w|\w)|(?<![\w.])\d{1,3}(\.\d{1,3}){3}(?![\w.])")
 _BARE_HOST = re.compile(r"(?i)(?:\b(?:url|cluster|host)[\"']?[:=] *[\"']?)(?!auto\b|local\b)(\w[\w.-]*)(?![\w.-]*://)")
-_FOLDER = re.compile(r"(?<![^\s\"'=,\[:])(?!/(usr|bin|dev|etc|v1)/|//)~?(/[^/\s\"':,\]}]+)+/")
+_FOLDER = re.compile(r"(?<![^\s\"'=,\[:])(?!/(usr|bin|dev|etc|v1|root/\.cache)/|//)~?(/[^/\s\"':,\]}]+)+/")
 _OWN_WORDS = ("name", "facts", "targets", "baseline")  # which the user chose for the reader
 
 

@@ -117,3 +117,13 @@ def test_three_apis_count_alike_and_later_turns_hit_the_cache():
     later = turns[turns.turn > 1]
     assert later.target.nunique() == 3
     assert (later.cached_tokens - later.ideal_cached_tokens).abs().max() <= 2
+
+
+@pytest.mark.parametrize("name", ENGINES)
+def test_sound_conversations_get_no_false_warning(name):
+    talk = {"notebook": "conversations", "users": 2, "turns": 3, "think": "200ms", "duration": "6s"}
+    point = only(measure(study(target(name), talk | {"system_tokens": 40, "input_tokens": 20, "output_tokens": 8})))
+    true_of_ollama = {"cache_unconfirmed", "output_length"} if name == "ollama" else set()
+    assert point["requests_ok"] > 3
+    assert caveats(point) - {"late_sends"} <= true_of_ollama
+    assert "cache_lost" not in codes(point)
