@@ -16,6 +16,7 @@ dependencies:
       - httptools==0.9.0
       - huggingface-hub==2.8.0
       - ipykernel==7.4.0
+      - jsonschema==4.26.0
       - jupyterlab==4.7.0
       - matplotlib==3.11.2
       - mistune==3.4.0

@@ -19,7 +19,8 @@ _HOMES = {
     "Closed": "shapes:Closed",
     "Open": "shapes:Open",
     "Users": "shapes:Users",
-    "Slo": "study.recipe:Slo",
+    "Slo": "shapes.load:Slo",
+    "Images": "shapes.load:Images",
     "Search": "study.recipe:Search",
     "Metric": "analysis.metric:Metric",
 }

@@ -112,7 +112,9 @@ def _agreed() -> bool:
 @main.command()
 @click.argument("url")
 @click.option("--model", help="Needed if the server has several.")
-@click.option("--api", help="chat, completions, messages or responses.  [default: as the URL ends, else chat]")
+@click.option(
+    "--api", help="chat, completions, messages, responses, embeddings or rerank.  [default: as the URL ends, or chat]"
+)
 @click.option("--concurrency", default="1,8,32", show_default=True, help="Requests at once, for each point.")
 @click.option("--input-tokens", default=256, show_default=True)
 @click.option("--output-tokens", default=128, show_default=True)

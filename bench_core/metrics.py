@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bench_core.study.recipe import Slo
+from bench_core.shapes.load import Slo
 from bench_core.study.targets import Target
 
 # With fewer responses, a tail percentile is little more than the slowest one.

@@ -19,7 +19,14 @@ from bench_core.report.page import silent
 
 LEVELS = {"precision": ["FP16", "FP8", "INT4"], "gpus": [1, 2, 4], "model": ["Alto", "Brio", "Coda"]}
 LEVELS["provider"] = ["Acme", "Bolt", "Cirro", "Dyna", "Echo"]
-BETTER = {"throughput_tok_s": 1, "decode_tok_s": 1, "accuracy": 1, "ttft_p50_s": -1, "latency_p50_s": -1}
+BETTER = {
+    "throughput_tok_s": 1,
+    "decode_tok_s": 1,
+    "inputs_per_s": 1,
+    "accuracy": 1,
+    "ttft_p50_s": -1,
+    "latency_p50_s": -1,
+}
 
 
 class RandomStudy:
@@ -39,7 +46,10 @@ class RandomStudy:
         self.luck = {name: rng.lognormvariate(0, self.start_noise) for name in self.facts}
         self.is_priced, self.lengths = rng.random() < 0.5, set()
         targets = [reference(name) | {"facts": facts} | self._price(facts) for name, facts in self.facts.items()]
-        scenarios = [self._scenario(kind) for kind in rng.choice([["speed"]] * 6 + self._OTHERS)]
+        kinds = rng.choice([["speed"]] * 6 + self._OTHERS)
+        kinds = [("mix", "embeddings")[seed % 2]] if seed % 10 > 7 else kinds
+        targets = [target | {"api": "embeddings"} for target in targets] if kinds == ["embeddings"] else targets
+        scenarios = [self._scenario(kind) for kind in kinds]
         report = {"start_variation": self.start_noise} | self._questions()
         family = {"name": "f", "varies": facts, "targets": targets}
         self.data = {"name": "s", "families": [family], "scenarios": scenarios, "report": report}
@@ -66,6 +76,17 @@ class RandomStudy:
         lengths = {"input_tokens": self._some([64, 700, 2000]), "output_tokens": rng.choice([20, 50])}
         slo = {"latency": rng.choice(["800ms", "3s"]), "attainment": rng.choice([0.8, 0.95])}
         loop = {"warmup": 0, "repeats": rng.choice([1, 2, 3, 3, 5])}
+        if kind == "mix":
+            classes = {"chat": {"share": 3, "input_tokens": 64}, "search": {"input_tokens": 2000, "output_tokens": 20}}
+            timing = {
+                "rate": self._some([1, 2, 8]),
+                "duration": rng.choice(["12s", "40s"]),
+                "alone": rng.random() < 0.3,
+            }
+            return {"notebook": "mix", "classes": classes} | timing | loop | rng.choice([{}, {"slo": slo}])
+        if kind == "embeddings":
+            batches = {"batch": self._some([1, 8, 64], 3), "concurrency": self._some([1, 4]), "requests": 16}
+            return {"notebook": "embeddings", "input_tokens": lengths["input_tokens"]} | batches | loop
         return {
             "speed": {"notebook": "concurrency", "concurrency": self._some([1, 4, 8]), "requests": 32} | lengths | loop,
             "capacity": {"notebook": "capacity", "rate": self._some([1, 2, 8]), "duration": "12s", "slo": slo}
@@ -97,20 +118,30 @@ class RandomStudy:
     def truth(self, point, metric):
         load = point.concurrency or point.users or point.rate_rps
         ttft, tpot = self.times(point.target, load, point.input_tokens or 100, point.shared_tokens or 0)
-        latency = ttft + tpot * (point.output_tokens - 1)
-        speeds = {"throughput_tok_s": load * point.output_tokens / latency, "decode_tok_s": 1 / tpot}
+        latency = ttft + tpot * ((point.output_tokens or point.axes["batch"]) - 1)
+        speeds = {"throughput_tok_s": load * (point.output_tokens or 0) / latency, "decode_tok_s": 1 / tpot}
+        speeds["inputs_per_s"] = load * point.axes.get("batch", 0) / latency
         return (speeds | {"ttft_p50_s": ttft, "latency_p50_s": latency, "accuracy": self.accuracy(point.target)})[
             metric
         ]
 
     def rows(self, point):
+        for label in point.recipe.loads:
+            for each in self._rows(point.led_by(label)):
+                if batch := point.axes.get("batch"):
+                    each |= dict.fromkeys(["ttft_s", "last_token_s", "first_answer_s", "output_tokens", "token_source"])
+                    each |= {"inputs": batch, "results": batch, "input_tokens": batch * point.input_tokens}
+                yield each | {"load": label}
+
+    def _rows(self, point):
         rng, fault, load = self.rng, self.faults[point.target], point.concurrency or point.users or point.rate_rps
         for block in range(0 if fault == "dead" else point.blocks):
             ttft, tpot = self.times(point.target, load, point.input_tokens or 100, point.shared_tokens or 0)
             ttft, tpot = (time * self.luck[point.target] * rng.lognormvariate(0, self.noise) for time in (ttft, tpot))
-            latency = ttft + tpot * (point.output_tokens - 1)
+            latency = ttft + tpot * ((point.output_tokens or point.axes["batch"]) - 1)
+            spacing = 1 / load / (point.recipe.main.part_of_arrivals or 1)
             for number in range(point.requests or 7 * (point.users or 8)):
-                sent = 1000 * block + (number / load if point.rate_rps else number // load * latency)
+                sent = 1000 * block + (number * spacing if point.rate_rps else number // load * latency)
                 more = {"block": block, "repeat": number if point.load == "rounds" else block, "first_answer_s": ttft}
                 more["input_tokens"] = rng.randint(222, 423) if point.users or point.task else point.input_tokens
                 more |= {"cached_tokens": point.shared_tokens or 0} | (
@@ -168,11 +199,11 @@ def _uncounted(claim, pairs, runs):
     (first, second), others = pairs[0], [fact for fact in pairs[0][0].facts if fact != claim.factor]
     usable = (
         p
-        for p in runs.summaries
+        for p in runs.by_id.values()
         if p.is_usable and p.speed_test == first.speed_test and p.value(claim.metric) is not None
     )
     sides = (p for p in usable if p.facts[claim.factor] in (first.facts[claim.factor], second.facts[claim.factor]))
-    matched = Counter((p.scenario, p.setting, *(p.facts[fact] for fact in others)) for p in sides)
+    matched = Counter((p.scenario, p.setting, p.name, *(p.facts[fact] for fact in others)) for p in sides)
     if list(matched.values()).count(2) != len(pairs):
         yield f"not over all matched pairs: {claim.heading}"
 
@@ -183,7 +214,7 @@ def numbers(study, article):
     texts = [*cells, *(table.caption for table in article.tables.values()), str(study.data["report"])]
     known = {f"{number * scale:.6g}" for number in numbers_in(" ".join(texts)) for scale in (1, 1e3, 1e-3, 100)}
     known |= {f"{count:.6g}" for count in (3, 5, 95)}  # the margins, and the level of the intervals
-    measured = r"(?<![\w.])\d[\d,]*(?:\.\d+|(?=%| (?:ms|s|times|tokens/s|USD)\b))"
+    measured = r"(?<![\w.])\d[\d,]*(?:\.\d+|(?=%| (?:ms|s|times|tokens/s|inputs/s|USD)\b))"
     for number in numbers_in(" ".join(re.findall(measured, article.prose))):
         if f"{number:.6g}" not in known:
             yield f"in no table: {number}"

@@ -15,7 +15,7 @@ _COUNTS = ("requests", "prompt_tokens", "generated_tokens")
 def counters(item: Evidence) -> Figures:
     """The change in the server's counters over the point's blocks, against all that we sent in them."""
     counted = {block.block: block.counted for block in item.blocks if block.counted}
-    if not counted:
+    if not counted or not item.recipe.main.generates:  # servers differ in whether they count a batch as one request
         return {}
     rows = pd.concat([item.rows, item.other_rows]) if len(item.other_rows) else item.rows
     rows = rows[rows.block.isin(counted)]

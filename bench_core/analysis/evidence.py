@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from bench_core import metrics
 from bench_core.analysis import per_repeat
+from bench_core.analysis.divergence import Replies, replies_of
 from bench_core.analysis.statistics import ALPHA
 from bench_core.record import journal, store, upgrade
 from bench_core.record.folder import Manifest
@@ -71,6 +72,8 @@ class Evidence:
     per_repeat: dict[str, per_repeat.Values]
     further: list["Evidence"] = field(default_factory=list)  # on each further load of its recipe
     is_further: bool = False
+    replies: "Replies" = field(default_factory=dict)  # where they were kept to be compared
+    alone: "Replies | None" = None  # those of the same target at one request at a time
     chunk_gaps: "pd.Series[int] | None" = None  # how often each gap, in microseconds, was seen
     longest_gaps: "list[pd.Series[float]]" = field(default_factory=list)  # in seconds, by request
     stalled: int = 0  # replies with a stall
@@ -212,6 +215,7 @@ def _frame(table: pa.Table) -> pd.DataFrame:
 class Part:
     def __init__(self, path: Path, planned: list[Point]) -> None:
         self.path, self._planned = path, planned
+        self.replies: dict[str, Replies] = {}  # by point
         self.entries = upgrade.log(journal.read_log(path), planned)
         self.blocks = journal.latest_blocks(self.entries)
         self.stops, self.starts = journal.stops(self.entries), journal.starts_of_blocks(self.entries)
@@ -282,9 +286,23 @@ class Part:
             )
             main.further = further
             found.append(main)
+        self._read_replies(found)
         self._read_chunks([item for main in found for item in (main, *main.further)])
         pa.default_memory_pool().release_unused()
         return found
+
+    def _read_replies(self, points: list[Evidence]) -> None:
+        wanted = [item for item in points if item.recipe.main.logprobs]
+        kept = {row["request"]: row for row in self._read("logprobs").to_pylist()} if wanted else {}
+        for item in wanted:
+            item.replies = self.replies[item.point.id] = replies_of(item.ok, kept)
+        for item in wanted:
+            same = (
+                each
+                for each in wanted
+                if (each.point.target, each.point.sampling) == (item.point.target, item.point.sampling)
+            )
+            item.alone = next((each.replies for each in same if each.point.concurrency == 1 and each is not item), None)
 
     def _with_steps(self) -> Iterator[Point]:
         """The plan's points, each search replaced by the loads that it tried, lightest first."""

@@ -63,7 +63,9 @@ def stated_and_seen(item: Evidence) -> dict[str, Any]:
 def other_model(item: Evidence) -> str | None:
     """The model that answered, if every reply names one other than that asked for, or stated as a fact."""
     served = [str(name).partition(" via ")[0] for name in item.ok.served_by.dropna().unique()]
-    names = [str(name) for name in (item.target.model, item.target.facts.get("model")) if name]
+    names = [
+        str(name) for name in (item.recipe.main.model or item.target.model, item.target.facts.get("model")) if name
+    ]
     if item.target.engine or not names or any(is_same_model(name, each) for name in names for each in served):
         return None
     return next(iter(served), None)
@@ -78,7 +80,9 @@ def sent(item: Evidence) -> str:
     """How often, when and by how many workers a recipe was carried out is no part of this."""
     recipe = item.recipe.with_main(**msgspec.structs.asdict(item.recipe.main.as_sent()))
     kept = {name: value for name, value in msgspec.to_builtins(recipe).items() if name not in _HOW_CARRIED_OUT}
-    text = json.dumps([kept, item.point.sampling, _inputs(item, "prompts", "trace")], sort_keys=True)
+    text = json.dumps(
+        [kept, item.point.sampling, _inputs(item, *item.study.files(item.point.scenario))], sort_keys=True
+    )
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -115,7 +119,7 @@ def setup(item: Evidence) -> dict[str, Any]:
         "extra_body": keys.masked(target.extra_body),
         "forced length": found.get("forced_length"),
         "dropped settings": item.dropped,
-        "prompts": [item.study.seed, *_inputs(item, "prompts", "trace", "import")],
+        "prompts": [item.study.seed, *_inputs(item, *item.study.files(item.point.scenario), "import")],
         "cache": recipe.cache,
     }
     return {

@@ -33,6 +33,7 @@ _NESTED = (
     "classes",
     "start_of_repeat",
     "upper_ends",
+    "under_load",
 )
 
 

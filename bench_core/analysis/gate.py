@@ -139,7 +139,7 @@ def judge(
             rows.append(Row(**about, reason=reason))  # type: ignore[arg-type]
             continue
         changed |= dict.fromkeys(f"{known.target}: {change}" for change in changes(olds[-1], known))
-        for metric in metrics:
+        for metric in () if known.keeps_replies else metrics:  # logprobs slow a server, so only its answers count
             usable = [old for old in olds if old.is_usable and (old.value(metric) or 0) > 0]
             if usable or known.value(metric) or metric in known.withheld:
                 rows.append(row := Row(**about, metric=metric, new=known.value(metric), base_runs=len(usable)))  # type: ignore[arg-type]
@@ -147,7 +147,7 @@ def judge(
                 cases += [] if row.reason else [_Case(row, metric, known, usable)]
     added = _test(cases, margin, Units([*(point for run in bases for point in run)], start_variation))
     verdicts = {row.verdict for row in rows}
-    verdict = REGRESSION if REGRESSION in verdicts else PASS if verdicts == {PASS} else CANNOT_TELL
+    verdict = REGRESSION if REGRESSION in verdicts else PASS if verdicts <= {PASS} else CANNOT_TELL
     return Gate(verdict=verdict, margin=margin, rows=rows, changed=list(changed), variation_added=added)
 
 

@@ -39,7 +39,7 @@ def _says_something(step: Summary) -> bool:
 
 
 def _level(point: Summary) -> float:
-    return point.users or point.offered_rps or 0
+    return point.users or point.rate_rps or point.offered_rps or 0
 
 
 def _users(tried: list[Summary], stop: int) -> dict[str, Any]:
@@ -70,7 +70,19 @@ def _confirmed(tried: list[Summary]) -> list[Summary]:
 
 
 def is_rate_limited(step: Summary) -> bool:
-    return step.requests_rate_limited > 0 and step.requests_rate_limited >= step.requests_failed / 2
+    limited = sum(load.requests_rate_limited for load in step.loads)
+    return limited > 0 and limited >= sum(load.requests_failed for load in step.loads) / 2
+
+
+def weakest(mix: Summary) -> Summary:
+    """The class that is furthest below its SLO, or nearest to it. Of any other point, itself."""
+    judged = [each for each in mix.classes if each.share and each.slo and each.attainment is not None]
+    return min(judged, key=lambda each: (each.attainment or 0) - (each.slo or {})["attainment"], default=mix)
+
+
+def _first_to_miss(missed: list[Summary]) -> str | None:
+    """Several, if no rate that was tried tells them apart. None if it was the backlog that grew."""
+    return " and ".join(each.name for mix in missed[:1] for each in mix.classes if each.limits_met is False) or None
 
 
 def capacity(points: list[Summary]) -> list[dict[str, Any]]:
@@ -90,9 +102,11 @@ def capacity(points: list[Summary]) -> list[dict[str, Any]]:
         rows.append(
             {name: getattr(group[0], name) for name in names}
             | {
-                "max_rate_rps": best and best.offered_rps,
-                "goodput_rps": best and best.goodput_rps,
-                "missed_rate_rps": tried[stop].offered_rps if stop < len(tried) else None,
+                "max_rate_rps": _level(best) if best and not best.users else None,
+                "goodput_rps": best
+                and sum(load.goodput_rps or 0 for load in best.loads if load is best or load.share)
+                or None,
+                "missed_rate_rps": _level(tried[stop]) if stop < len(tried) and not tried[stop].users else None,
                 "point": (best or group[0]).id,
                 "missed_point": tried[stop].id if stop < len(tried) else None,
                 "tried": [step.id for step in group],
@@ -101,6 +115,7 @@ def capacity(points: list[Summary]) -> list[dict[str, Any]]:
                 "unchecked_steps": sum(not _says_something(step) for step in steps),
             }
             | {"met_point": best and best.id, "rate_limited": is_quota}
+            | ({"first_to_miss": _first_to_miss(tried[stop:])} if group[0].share else {})
             | users
             | dict.fromkeys(["max_rate_rps", "goodput_rps", "missed_rate_rps", *users] if is_quota else [])
         )

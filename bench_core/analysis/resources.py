@@ -43,7 +43,9 @@ def summarise(item: Evidence) -> Figures:
     joules = [_joules(gpus, window) for window in windows]
     if None in joules:
         return figures
-    ok = item.rows.loc[item.rows.status == "ok", ["sent_s", "end_s", "output_tokens"]]
+    ok = pd.concat(
+        [rows.loc[rows.status == "ok", ["sent_s", "end_s", "output_tokens"]] for rows in (item.rows, item.other_rows)]
+    )
     tokens = sum(metrics.accrued(ok.sent_s, ok.end_s, ok.output_tokens, *window) for window in windows)
     energy, seconds = sum(filter(None, joules)), sum(end - begin for begin, end in windows)
     idle_w = item.engine.get("idle_power_w")

@@ -14,7 +14,7 @@ import msgspec
 import pandas as pd
 from IPython import get_ipython
 
-from bench_core.analysis import comparisons, convergence, frames, gate, history, limits, own_metrics, rule
+from bench_core.analysis import agreement, comparisons, convergence, frames, gate, history, limits, own_metrics, rule
 from bench_core.analysis.checks import CHECKS
 from bench_core.analysis.comparisons import METRICS, Comparison, Judge, Pair
 from bench_core.analysis.loading import Run, latest_run, merged, read_run
@@ -117,6 +117,7 @@ class Runs:
                 "points": self.entries,
                 "comparisons": list(map(msgspec.structs.asdict, self._against_baseline)),
                 "accuracy_differences": list(map(msgspec.structs.asdict, accuracies)),
+                "agreement": self._agreement,
                 "capacity": limits.capacity(self.summaries),
                 "records": {name: part.digests for name, part in parts},
             }
@@ -165,6 +166,20 @@ class Runs:
     @cached_property
     def comparisons(self) -> pd.DataFrame:
         return pd.DataFrame(self.summary["comparisons"], columns=Comparison.__struct_fields__)
+
+    @cached_property
+    def agreement(self) -> pd.DataFrame:
+        """One row for each target and load whose answers were compared."""
+        return pd.DataFrame(self._agreement, columns=agreement.COLUMNS).rename(columns={"point": "id"})
+
+    @cached_property
+    def _agreement(self) -> list[dict[str, Any]]:
+        return agreement.entries(self.whole.sources, self.summaries, self.settings.baseline, self.varies)
+
+    def advisable(self, points: pd.DataFrame) -> pd.DataFrame:
+        """Without the targets whose answers change under load."""
+        unsound = {point.label for point in self.whole.summaries if "answers_change_under_load" in point.codes}
+        return points[~points.label.isin(unsound)]
 
     @cached_property
     def by_id(self) -> dict[str, Summary]:

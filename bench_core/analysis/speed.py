@@ -105,20 +105,23 @@ def counts(item: Evidence) -> Figures:
         "requests_failed": len(measured) - len(ok),
         "requests_rate_limited": int(failures.get("rate_limited", 0)),
         # Another tool's file may not say where an answer began, or why it ended.
-        "requests_unanswered": None if item.is_imported and not answered.any() else int((~answered).sum()),
+        "requests_unanswered": None
+        if (item.is_imported and not answered.any()) or not item.recipe.main.generates
+        else int((~answered).sum()),
         "requests_at_limit": None if item.is_imported else int((ok.finish_reason == "length").sum()),
         "failures": {status: int(count) for status, count in sorted(failures.items()) if count},
         "output_tokens_total": int(ok.output_tokens.sum()),
         "counted_lengths": {
             side: [int(counted.min()), int(counted.max())]
             for side in ("input", "output")
-            if (counted := ok[f"{side}_tokens"]).notna().any()
+            if (counted := ok[f"{side}_tokens"] / ok.inputs.fillna(1)).notna().any()
         },
         "input_tokens_mean": mean(ok.input_tokens),
         "output_tokens_mean": mean(ok.output_tokens),
         "reasoning_tokens_mean": mean(ok.reasoning_tokens),
         "hidden_tokens_mean": mean(ok.hidden_tokens.fillna(0)) if ok.reasoning_tokens.notna().any() else None,
         "visible_tokens_mean": mean(ok.output_tokens - ok.hidden_tokens.fillna(0)),
+        "schema_ok_share": mean(ok.schema_ok.astype("Float64")),
         "limit_covers_reasoning": _limit_covers_reasoning(ok),
         "token_sources": sorted(ok.token_source.dropna().unique()),
         "served_by": sorted(ok.served_by.dropna().unique())[:10],
@@ -230,6 +233,7 @@ def estimates(item: Evidence, figures: Figures, each: dict[str, per_repeat.Value
         )
     hourly = ("cost_per_mtok", "cost_per_request") if item.target.per_hour is not None else ()
     follow = {"decode_tok_s": ("tpot_p50_s", -1), "throughput_per_gpu_tok_s": ("throughput_tok_s", 1)}
+    follow |= {"cost_per_input_mtok": ("input_tok_s", -1)} if hourly else {}
     follow |= dict.fromkeys([*hourly, "gpu_s_per_request"], ("throughput_tok_s", -1))
     for name, (source, power) in follow.items():
         if figures.get(name) and source in found and min(found[source].repeats.values()) > 0:
@@ -305,7 +309,9 @@ def open_loop(item: Evidence) -> Figures:
     trials = rows.groupby("repeat")
     planned_s = float((trials.scheduled_s.max() - trials.scheduled_s.min()).sum())
     taken_s = float((trials.sent_s.max() - trials.scheduled_s.min()).sum())
-    offered = item.point.rate_rps or ratio(len(rows) - len(trials), planned_s)
+    offered = (item.point.rate_rps or 0) * (item.recipe.main.part_of_arrivals or 1) or ratio(
+        len(rows) - len(trials), planned_s
+    )
     figures: Figures = {
         "offered_rps": offered,
         "achieved_rps": offered * planned_s / taken_s if offered and planned_s and taken_s else None,
@@ -315,6 +321,9 @@ def open_loop(item: Evidence) -> Figures:
         waited = (rows[f"{name}_s"] + delay)[ok]
         figures |= {f"{name}_from_schedule_p{rank}_s": metrics.percentile(waited, rank) for rank in (50, 95, 99)}
         figures |= {f"{name}_from_schedule_mean_s": mean(waited), f"{name}_from_schedule_max_s": waited.max()}
+    if item.recipe.slos and item.recipe.main.has_even_rate:
+        trials = (item.ok_of_all_loads if item.recipe.is_mix else item.ok).groupby("block")
+        figures["backlog_grew"] = any(metrics.backlog_grows(t.scheduled_s.fillna(t.sent_s), t.end_s) for _, t in trials)
     # A trial that was cut short holds only its early, easy requests. One that was failing missed the rest.
     if slo and all(block.is_done for block in item.blocks):
         planned = (item.point.requests or 0) * len(item.blocks)
@@ -322,16 +331,12 @@ def open_loop(item: Evidence) -> Figures:
             metrics.within_limits(slo, rows, rows.request.map(item.longest_gap_s)).sum(), len(rows), planned
         )
         low, high = statistics.wilson(round(attained * max(len(rows), planned)), max(len(rows), planned))
-        grew = item.recipe.main.has_even_rate and any(
-            metrics.backlog_grows(trial.scheduled_s.fillna(trial.sent_s), trial.end_s)
-            for _, trial in item.ok.groupby("block")
-        )
+        grew = bool(figures.get("backlog_grew"))
         figures |= {
-            "backlog_grew": grew,
             "attainment_low": low,
             "attainment_high": high,
             "attainment": attained,
-            "limits_met": attained >= slo.attainment and not grew,
+            "limits_met": attained >= slo.attainment and (item.recipe.is_mix or not grew),
             "goodput_rps": None if grew else offered and offered * attained,
         }
     return figures
@@ -341,7 +346,9 @@ def cost(item: Evidence, figures: Figures) -> Figures:
     """What one request costs at this point's throughput."""
     tokens, price = figures["output_tokens_mean"], item.target.price
     seconds = ratio(tokens, figures["throughput_tok_s"])
-    if seconds is None or (item.is_further and item.target.per_hour is not None):  # the hour is not one load's
+    if seconds is None or (
+        (item.is_further or item.recipe.is_mix) and item.target.per_hour is not None
+    ):  # the hour is not one load's
         return {}
     input_tokens = figures["input_tokens_mean"] or item.point.input_tokens
     cached, written = (mean(item.ok[name].fillna(0)) or 0 for name in ("cached_tokens", "cache_write_tokens"))

@@ -7,9 +7,11 @@ import msgspec
 import numpy as np
 
 from bench_core.analysis import (
+    batches,
     checks,
     conversations,
     cross_checks,
+    divergence,
     facts,
     needs,
     over_time,
@@ -18,7 +20,7 @@ from bench_core.analysis import (
     timing_error,
 )
 from bench_core.analysis.evidence import Evidence
-from bench_core.analysis.summary import Summary
+from bench_core.analysis.summary import Finding, Summary
 from bench_core.record.folder import part_name
 
 _PLANNED_ONLY = ("blocks", "warmup", "requests", "recipe")
@@ -38,7 +40,10 @@ def summarise(item: Evidence) -> Summary:
         "speed_test": item.recipe.is_speed_test,
         "scheduled": point.traits.IS_SCHEDULED,
         "launched": bool(item.target.engine),
-        "has_limits": item.recipe.slo is not None,
+        "has_limits": bool(item.recipe.slos),
+        "share": item.recipe.main.part_of_arrivals,
+        "keeps_replies": item.recipe.main.logprobs,
+        "under_load": item.alone and divergence.compared(item.alone, item.replies, item.thresholds.same_kl) or None,
         "slo": msgspec.to_builtins(item.recipe.slo),
         "facts": facts.stated_and_seen(item),
         "setup": facts.setup(item),
@@ -53,6 +58,7 @@ def summarise(item: Evidence) -> Summary:
     }
     figures |= speed.counts(item) | speed.times(item) | speed.load(item)
     figures |= speed.throughput(item, figures)
+    figures |= {} if item.recipe.main.generates else batches.figures(item, figures)
     figures |= speed.cost(item, figures) | speed.accuracy(item) | over_time.steadiness(item)
     figures |= {} if item.is_further else resources.summarise(item)
     figures |= cross_checks.counters(item) | cross_checks.streaming(item)
@@ -66,9 +72,24 @@ def summarise(item: Evidence) -> Summary:
     estimates = speed.estimates(item, figures, figures.pop("per_repeat"))
     summary = checks.judged(item, Summary(**plain(figures), metrics=estimates))
     summary.witnesses = cross_checks.outcomes(item, summary) if summary.requests_ok else {}
-    if item.further:
+    if item.further or (item.recipe.is_mix and not item.is_further):
         summary.classes = [msgspec.structs.replace(summary), *map(summarise, item.further)]
+    if item.recipe.is_mix and not item.is_further:
+        _as_a_whole(summary)
     return summary
+
+
+def _as_a_whole(mix: Summary) -> None:
+    """A mix meets its SLO only if every class does, and is valid only if every class is."""
+    judged = [each.limits_met for each in mix.classes if each.limits_met is not None]
+    mix.limits_met = all(judged) and not mix.backlog_grew if judged else None
+    for each in mix.classes[1:]:
+        known = {(found.code, found.severity) for found in mix.findings}
+        new = (found for found in each.findings if (found.code, found.severity) not in known)
+        mix.findings = [*mix.findings, *(Finding(f.code, f.severity, f"{each.name}: {f.message}") for f in new)]
+    if any(each.requests_ok for each in mix.classes):  # a small class may have had no request
+        mix.findings = [found for found in mix.findings if found.code != "skipped"]
+    checks.conclude(mix)
 
 
 def plain(value: Any) -> Any:

@@ -33,6 +33,7 @@ class Choice(msgspec.Struct, gc=False):
     message: Delta | None = None
     text: str | None = None  # of plain completions
     finish_reason: str | None = None
+    logprobs: Any = None
     error: Any = None
 
 
@@ -69,9 +70,38 @@ def parts(prompt: Prompt, number: int, kind: str) -> str | list[dict[str, Any]]:
 
 def content(prompt: Prompt) -> dict[str, Any]:
     messages = prompt.messages
-    if prompt.has_breakpoints:
-        messages = [message | {"content": parts(prompt, at, "text")} for at, message in enumerate(messages)]
-    return {"messages": messages} | ({"tools": prompt.tools} if prompt.tools else {})
+    if prompt.has_breakpoints or any("images" in message for message in messages):
+        messages = [_in_parts(message, parts(prompt, at, "text")) for at, message in enumerate(messages)]
+    body = {"messages": messages} | ({"tools": prompt.tools} if prompt.tools else {})
+    return body | response_format(prompt)
+
+
+def _in_parts(message: dict[str, Any], text: str | list[dict[str, Any]]) -> dict[str, Any]:
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in message.get("images", ())]
+    whole = [*([{"type": "text", "text": text}] if isinstance(text, str) else text), *images] if images else text
+    return {key: value for key, value in message.items() if key != "images"} | {"content": whole}
+
+
+def response_format(prompt: Prompt) -> dict[str, Any]:
+    form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": prompt.schema}}
+    return {"response_format": form} if prompt.schema else {}
+
+
+def logprob_fields(count: int) -> dict[str, Any]:
+    return {"logprobs": True, "top_logprobs": count}
+
+
+def _logprobs(given: Any) -> list[dict[str, Any]]:
+    """Plain completions give them in parallel lists."""
+    if not isinstance(given, dict):
+        return []
+    if isinstance(given.get("content"), list):
+        return [entry for entry in given["content"] if isinstance(entry, dict)]
+    return [
+        {"token": token, "top_logprobs": [{"token": text, "logprob": value} for text, value in top.items()]}
+        for token, top in zip(given.get("tokens") or (), given.get("top_logprobs") or (), strict=False)
+        if isinstance(top, dict)
+    ]
 
 
 class ChatReader:
@@ -92,7 +122,9 @@ class ChatReader:
         if event.choices:
             choice, before = event.choices[0], len(reply.times)
             running = count(usage, "completion_tokens") if usage else None
-            is_plain = _take(choice, reply, now) and running is None
+            is_plain = _take(choice, reply, now) and running is None and not choice.logprobs
+            if choice.logprobs:
+                reply.logprobs += _logprobs(choice.logprobs)
             if len(reply.times) == before and choice.delta and (whole := decoded(data, _ANY_DECODER)):
                 fields = (whole.choices[0].delta or {}).items()
                 reply.unknown({name: value for name, value in fields if name not in Delta.__struct_fields__}, now)

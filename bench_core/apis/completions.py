@@ -17,4 +17,8 @@ reader = chat.reader
 
 
 def content(prompt: Prompt) -> dict[str, Any]:
-    return {"prompt": "\n\n".join(message["content"] for message in prompt.messages)}
+    return {"prompt": "\n\n".join(message["content"] for message in prompt.messages)} | chat.response_format(prompt)
+
+
+def logprob_fields(count: int) -> dict[str, Any]:
+    return {"logprobs": count}

@@ -38,12 +38,19 @@ def _arguments(text: str) -> Any:
         return {"arguments": text}
 
 
+def _image(url: str) -> dict[str, Any]:
+    kind, _, data = url.removeprefix("data:").partition(";base64,")
+    source = {"type": "base64", "media_type": kind, "data": data} if data else {"type": "url", "url": url}
+    return {"type": "image", "source": source}
+
+
 def _blocks(prompt: Prompt, number: int) -> list[dict[str, Any]]:
     message, pieces = prompt.messages[number], prompt.pieces(number)
     blocks = [{"type": "text", "text": text} | (_MARK if marked else {}) for text, marked in pieces if text]
     if message["role"] == "tool":
         result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": message["content"]}
         blocks = [result | (_MARK if pieces[-1][1] else {})]
+    blocks += map(_image, message.get("images", ()))
     thought = message.get("reasoning_content")
     unsigned = [{"type": "thinking", "thinking": thought, "signature": ""}] if thought else []
     for call in message.get("tool_calls", ()):
@@ -71,7 +78,9 @@ def content(prompt: Prompt) -> dict[str, Any]:
         }
         for f in (tool["function"] for tool in prompt.tools)
     ]
-    return {name: value for name, value in {"system": system, "messages": turns, "tools": tools}.items() if value}
+    form = prompt.schema and {"format": {"type": "json_schema", "schema": prompt.schema}}
+    fields = {"system": system, "messages": turns, "tools": tools, "output_config": form}
+    return {name: value for name, value in fields.items() if value}
 
 
 class MessagesReader:

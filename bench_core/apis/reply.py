@@ -28,13 +28,17 @@ _NO_TEXT = ("role", "type", "id", "obfuscation", "signature", "thought_signature
 
 
 class Prompt(msgspec.Struct):
-    """Messages and tools as chat completions word them. Each API puts them into its own words."""
+    """Messages and tools as chat completions word them. Each API puts them into its own words.
+
+    A message's content is always text. Any `images` stand beside it, as URLs.
+    """
 
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]] = []
     marks: dict[int, list[int]] = {}  # by message, the numbers of characters that end a prefix worth caching
     keeps_reasoning: bool = False  # the reply's reasoning will be sent back
     has_breakpoints: bool = False  # an OpenAI model that caches only up to a mark
+    schema: dict[str, Any] | None = None  # that the reply must fit
 
     def pieces(self, number: int) -> list[tuple[str, bool]]:
         """One message's text, cut at every mark, so that two prompts with one prefix are cut alike.
@@ -75,6 +79,8 @@ class Reply:
         self._unknown: dict[str, str] = {}
         self.unread_field: str | None = None  # one that we do not know, and whose text changed from event to event
         self.is_overloaded = False  # by an error inside the stream
+        self.logprobs: list[dict[str, Any]] = []  # for each token, as chat completions word them
+        self.results: int | None = None  # of embeddings or rerank, the sound ones
         self.id: Any = None
         self.served_by: tuple[Any, ...] = ()  # the model, and a gateway's provider
 

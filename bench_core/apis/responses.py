@@ -48,8 +48,11 @@ def _items(prompt: Prompt, number: int) -> Iterator[dict[str, Any]]:
         yield from message["reasoning_details"]
     elif thought := message.get("reasoning_content"):
         yield {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": thought}]}
-    if text:
-        yield {"type": "message", "role": role, "content": parts(prompt, number, "input_text")}
+    whole = parts(prompt, number, "input_text")
+    if images := [{"type": "input_image", "image_url": url, "detail": "auto"} for url in message.get("images", ())]:
+        whole = [*([{"type": "input_text", "text": whole}] if isinstance(whole, str) else whole), *images]
+    if text or images:
+        yield {"type": "message", "role": role, "content": whole}
     for call in message.get("tool_calls", ()):
         yield {"type": "function_call", "call_id": call["id"], **call["function"]}
 
@@ -60,6 +63,9 @@ def content(prompt: Prompt) -> dict[str, Any]:
         "input": [item for number in range(len(prompt.messages)) for item in _items(prompt, number)],
         "store": False,
     }
+    body |= (
+        {"text": {"format": {"type": "json_schema", "name": "reply", "schema": prompt.schema}}} if prompt.schema else {}
+    )
     body |= {"include": ["reasoning.encrypted_content"]} if prompt.keeps_reasoning else {}
     return body | (
         {"tools": [{"type": "function", **tool["function"]} for tool in prompt.tools]} if prompt.tools else {}

@@ -25,6 +25,7 @@ class Needs(Struct):
     prefix_cache: bool
     is_elastic: bool = False  # the load sets no limit of its own, so `streams` is only the most that could be of use
     forbids_cache: bool = False  # its prompts go unchanged, and must be read in full
+    api: str = "chat"
 
 
 def within_memory(settings: LlamaSettings, needs: Needs, model: Path, memory_bytes: int) -> Needs:
@@ -71,6 +72,12 @@ def flags(settings: LlamaSettings, needs: Needs, help_text: str | None) -> tuple
         "--no-cache-prompt": not needs.prefix_cache,
         "--flash-attn": settings.flash_attention,
     }
+    if needs.api in ("embeddings", "rerank"):  # an encoder takes each input in one batch
+        wanted |= {"--embeddings" if needs.api == "embeddings" else "--reranking": True, "--jinja": None}
+        wanted |= {
+            "--batch-size": settings.batch or max(context, 2048),
+            "--ubatch-size": settings.ubatch or max(context, 2048),
+        }
     if settings.flash_attention is not None and (help_text is None or re.search(r"--flash-attn \[?on", help_text)):
         wanted["--flash-attn"] = "on" if settings.flash_attention else "off"
     if not settings.mmap and help_text and "--load-mode" in help_text:

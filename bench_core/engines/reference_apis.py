@@ -1,7 +1,10 @@
 """How the reference server reads a request, and words a reply, in each API."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+from bench_core.engines.reference_model import Token
 
 
 class Counts(NamedTuple):
@@ -9,6 +12,7 @@ class Counts(NamedTuple):
     cached: int
     output: int
     reasoning: int
+    is_cut: bool = True  # by its limit
 
 
 def chunk(payload: object, name: str = "") -> bytes:
@@ -34,8 +38,9 @@ def texts_of(value: Any) -> list[str]:
 class Chat:
     has_template = True
 
-    def __init__(self, name: str, counts: Counts) -> None:
-        self.counts, self.about = counts, {"id": name, "model": "reference"}
+    def __init__(self, name: str, counts: Counts, model: str = "reference") -> None:
+        self.counts, self.about = counts, {"id": name, "model": model}
+        self.finish = "length" if counts.is_cut else "stop"
 
     def opening(self) -> bytes:
         return chunk({"choices": [{"delta": {"role": "assistant"}}]})
@@ -43,8 +48,11 @@ class Chat:
     def _choice(self, text: str, key: str, field: str = "content") -> dict[str, Any]:
         return {key: {field: text}}
 
-    def piece(self, text: str, is_thought: bool = False) -> bytes:
+    def piece(self, text: str, is_thought: bool = False, tokens: Sequence[Token] = ()) -> bytes:
         choice = self._choice(text, "delta", "reasoning_content" if is_thought else "content")
+        if any(token.top for token in tokens):
+            tops = ([{"token": text, "logprob": value} for text, value in token.top] for token in tokens)
+            choice["logprobs"] = {"content": [top[0] | {"top_logprobs": top} for top in tops]}
         return chunk(self.about | {"choices": [choice | {"finish_reason": None}]})
 
     def _usage(self) -> dict[str, Any]:
@@ -56,11 +64,11 @@ class Chat:
         }
 
     def ending(self) -> bytes:
-        finish = chunk(self.about | {"choices": [self._choice("", "delta") | {"finish_reason": "length"}]})
+        finish = chunk(self.about | {"choices": [self._choice("", "delta") | {"finish_reason": self.finish}]})
         return finish + chunk({"choices": [], "usage": self._usage()}) + chunk("[DONE]")
 
     def whole(self, text: str) -> dict[str, Any]:
-        choice = self._choice(text, "message") | {"finish_reason": "length"}
+        choice = self._choice(text, "message") | {"finish_reason": self.finish}
         return self.about | {"choices": [choice], "usage": self._usage()}
 
 
@@ -75,10 +83,14 @@ class Completions(Chat):
 
 
 class Messages(Chat):
+    @property
+    def _reason(self) -> str:
+        return "max_tokens" if self.counts.is_cut else "end_turn"
+
     def opening(self) -> bytes:
         return _typed("message_start", message=self.about | {"usage": self._usage() | {"output_tokens": 0}})
 
-    def piece(self, text: str, is_thought: bool = False) -> bytes:
+    def piece(self, text: str, is_thought: bool = False, tokens: Sequence[Token] = ()) -> bytes:
         kind = "thinking" if is_thought else "text"
         return _typed("content_block_delta", index=0, delta={"type": f"{kind}_delta", kind: text})
 
@@ -91,20 +103,20 @@ class Messages(Chat):
         }
 
     def ending(self) -> bytes:
-        return _typed("message_delta", delta={"stop_reason": "max_tokens"}, usage=self._usage()) + _typed(
+        return _typed("message_delta", delta={"stop_reason": self._reason}, usage=self._usage()) + _typed(
             "message_stop"
         )
 
     def whole(self, text: str) -> dict[str, Any]:
         content = [{"type": "text", "text": text}]
-        return self.about | {"type": "message", "content": content, "stop_reason": "max_tokens", "usage": self._usage()}
+        return self.about | {"type": "message", "content": content, "stop_reason": self._reason, "usage": self._usage()}
 
 
 class Responses(Chat):
     def opening(self) -> bytes:
         return _typed("response.created", response=self.about)
 
-    def piece(self, text: str, is_thought: bool = False) -> bytes:
+    def piece(self, text: str, is_thought: bool = False, tokens: Sequence[Token] = ()) -> bytes:
         return _typed(f"response.{'reasoning' if is_thought else 'output'}_text.delta", item_id="item", delta=text)
 
     def _usage(self) -> dict[str, Any]:
@@ -116,11 +128,12 @@ class Responses(Chat):
         }
 
     def ending(self) -> bytes:
-        return _typed("response.incomplete", response=self.whole(""))
+        return _typed(f"response.{'incomplete' if self.counts.is_cut else 'completed'}", response=self.whole(""))
 
     def whole(self, text: str) -> dict[str, Any]:
         output = [{"type": "message", "content": [{"type": "output_text", "text": text}]}]
         cut = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+        cut = cut if self.counts.is_cut else {"status": "completed"}
         return self.about | cut | {"object": "response", "output": output, "usage": self._usage()}
 
 

@@ -13,6 +13,7 @@ METHOD = 1  # of measuring: runs of different methods are never compared
 ANALYSIS = 4  # of the figures and checks, which are recomputed from the rows
 # The client ended these requests, so they say nothing about the target: neither a success nor a failure.
 UNJUDGED = ("cancelled", "lost")
+LOGPROB_STEP = 1e-4
 CONFIRMING_TIMES = 4  # as long as a search's other trials
 
 
@@ -67,7 +68,7 @@ class Point(Struct, kw_only=True):
     def led_by(self, label: str) -> "Point":
         """The same point, as one of its loads sees it."""
         if label == next(iter(self.recipe.loads)):
-            return self
+            return structs.replace(self, recipe=self.recipe.led_by(label))
         same = ("id", "family", "scenario", "target", "notebook", "setting", "axes", "step_of", "confirms", "sampling")
         return Point.of(self.recipe.led_by(label), **{name: getattr(self, name) for name in same})
 
@@ -79,7 +80,7 @@ class Point(Struct, kw_only=True):
         ending = f"-{name}{level:g}" + "-long" * confirms
         longer = {"duration_s": CONFIRMING_TIMES * (self.recipe.main.duration_s or 0)} if confirms else {}
         return Point.of(
-            structs.replace(self.recipe.with_main(**{name: level}, **longer), search=None),
+            structs.replace(self.recipe.at_level(**{name: level}, **longer), search=None),
             id=f"{self.id}{ending}".replace("/-", "/"),
             setting=f"{self.setting}{ending}".removeprefix("-"),
             confirms=confirms,
@@ -150,6 +151,10 @@ class Request(Struct, kw_only=True, omit_defaults=True, gc=False):
     think_s: float | None = None  # from the end of its user's last reply to when it was due
     ideal_cached_tokens: int | None = None  # what an endless cache would have held
     substituted: bool | None = None  # the recorded reply stands in its history, in place of the live one before it
+    inputs: int | None = None  # of embeddings or rerank, as sent
+    results: int | None = None  # the sound vectors or scores that came back
+    images: int | None = None
+    schema_ok: bool | None = None
     tool_calls: int | None = None
     tool_call_s: float | None = None  # when its last call was whole
     item: int | None = None
@@ -159,6 +164,12 @@ class Request(Struct, kw_only=True, omit_defaults=True, gc=False):
     reply: str | None = None
     expected: str | None = None
     chunks_us: list[int] | None = None  # kept in chunks.parquet
+    # Kept in logprobs.parquet. Words and tokens are hashed with their prompt and position, so they cannot be read.
+    word_hashes: list[int] | None = None
+    token_hashes: list[int] | None = None
+    top_counts: list[int] | None = None  # for each token, how many of the next two lists are its alternatives
+    top_hashes: list[int] | None = None
+    top_costs: list[int] | None = None  # minus the logprob, in units of LOGPROB_STEP
 
 
 class Sample(Struct, kw_only=True, omit_defaults=True):
@@ -219,6 +230,7 @@ class Block(Struct, kw_only=True, tag="block"):
     status: str = "started"
     met: int | None = None  # requests of a capacity trial that met its limits
     judged: int | None = None  # and all that were held to them
+    by_class: dict[str, tuple[int, int]] = {}  # the same two, for each class of a mix
     backlog_grew: bool = False
     workers: list[Health] = []
     counted: Counted | None = None

@@ -30,12 +30,14 @@ def _schema(record: type[msgspec.Struct]) -> pa.Schema:
 
 
 _REQUEST = _schema(Request)
+_OF_LOGPROBS = ("request", "word_hashes", "token_hashes", "top_counts", "top_hashes", "top_costs")
 SCHEMAS = {
-    "requests": _REQUEST.remove(_REQUEST.get_field_index("chunks_us")),
+    "requests": pa.schema([field for field in _REQUEST if not pa.types.is_list(field.type)]),
+    "logprobs": pa.schema(map(_REQUEST.field, _OF_LOGPROBS)),
     "chunks": pa.schema([_REQUEST.field("request"), _REQUEST.field("chunks_us")]),
     "telemetry": _schema(Sample),
 }
-_JOURNALS = {"requests": "rows", "chunks": "rows", "telemetry": "samples"}
+_JOURNALS = {"requests": "rows", "chunks": "rows", "logprobs": "rows", "telemetry": "samples"}
 
 
 def batches(part: Path, table: str) -> Iterator[pa.Table]:
@@ -54,6 +56,7 @@ def batches(part: Path, table: str) -> Iterator[pa.Table]:
         for journal in _journals(part, table):
             if journal.name not in absorbed:
                 for rows in _journal_rows(journal, schema):
+                    rows = rows.filter(rows["word_hashes"].is_valid()) if table == "logprobs" else rows
                     yield rows.append_column("checksum", pa.array(checksums(rows)))
     except (pa.ArrowException, OSError) as error:
         raise BadInput(f"{part.name}/{path.name} is damaged: {error}") from None
@@ -68,7 +71,7 @@ def seal(part: Path) -> None:
     """Moves journals into Parquet. Each file names the journals in it, so a kill at any step doubles no row."""
     for table, schema in SCHEMAS.items():
         path, journals = part / f"{table}.parquet", [journal.name for journal in _journals(part, table)]
-        if path.exists() and not journals:
+        if (path.exists() and not journals) or (table == "logprobs" and not any(map(len, batches(part, table)))):
             continue
         schema = schema.append(pa.field("checksum", pa.int64())).with_metadata({"journals": json.dumps(journals)})
         temporary = part / f".{table}.parquet"

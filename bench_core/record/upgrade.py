@@ -6,7 +6,8 @@ from msgspec import structs
 
 from bench_core.record.schema import Block, Entry, Point, Start
 from bench_core.shapes import AnyLoad, Closed, Open, Rounds
-from bench_core.study.recipe import Recipe, Search, Slo
+from bench_core.shapes.load import Slo
+from bench_core.study.recipe import Recipe, Search
 
 _MAX_ARRIVALS = 2_000_000
 

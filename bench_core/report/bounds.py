@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from bench_core.analysis.limits import weakest
 from bench_core.analysis.summary import Summary
 from bench_core.report import words
 
@@ -23,11 +24,16 @@ def _count(step: Summary) -> int:
 
 
 def _share(step: Summary) -> str:
-    return f"{words.percent(step.attainment or 0)} of {_count(step):,} {'turns' if step.users else 'requests'}"
+    what = "turns" if step.users else f"{step.name} requests" if step.share else "requests"
+    return f"{words.percent(step.attainment or 0)} of {_count(step):,} {what}"
 
 
 def _why(missed: Summary) -> str:
-    return "its queue kept growing" if missed.backlog_grew else f"{_share(missed)} met it"
+    return (
+        "its queue kept growing"
+        if missed.backlog_grew and (missed.attainment or 0) >= (missed.slo or {})["attainment"]
+        else f"{_share(missed)} met it"
+    )
 
 
 def bound(found: dict[str, Any], met: Summary | None, missed: Summary | None, steps: list[Summary]) -> tuple[str, str]:
@@ -69,15 +75,22 @@ def bound(found: dict[str, Any], met: Summary | None, missed: Summary | None, st
 
 def _is_heavier_tried(met: Summary, steps: list[Summary], below: Summary | None = None) -> bool:
     def level(step: Summary) -> float:
-        return step.users or step.offered_rps or step.rate_rps or 0
+        return step.users or step.rate_rps or step.offered_rps or 0
 
     return any(
         level(met) < level(step) < (level(below) if below else math.inf) for step in steps if step.verdict != "skipped"
     )
 
 
+def _least_shown(step: Summary) -> Summary:
+    """Of a mix, a class that had too few requests to show its SLO, and else the weakest."""
+    classes = (each for each in step.classes if each.share and each.slo)
+    return next((c for c in classes if _count(c) < fewest_to_show((c.slo or {})["attainment"])), weakest(step))
+
+
 def columns(found: dict[str, Any], by_id: dict[str, Summary]) -> dict[str, Any]:
     met, missed = by_id.get(found["met_point"]), by_id.get(found["missed_point"])
+    met, missed = met and _least_shown(met), missed and weakest(missed)
     heading, sentence = bound(found, met, missed, [by_id[name] for name in found["tried"]])
     is_known = not (found["contradiction"] or found["rate_limited"]) and not heading.startswith(
         ("was measured too", "has no")

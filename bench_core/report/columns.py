@@ -31,6 +31,8 @@ QUANTITIES = summary.QUANTITIES | {
     "active_params_b": Quantity("Active parameters", "billions"),
     "bandwidth_gb_s": Quantity("Bandwidth", "GB/s"),
     "difference": Quantity("Difference", "share"),
+    "identical_share": Quantity("Identical replies", "share"),
+    "top_token_share": Quantity("Same likeliest token", "share"),
     "at_once": Quantity("Concurrency"),
     "failed_share": Quantity("Failed", "share", "", "lower"),
     "max_users": Quantity("Most users met"),

@@ -25,7 +25,7 @@ _PANEL_INCHES = (4.9, 3.3)
 _ALONE_INCHES = 5.8  # the width of a lone panel, which a phone can still show whole
 _STACKED_INCHES, _MAX_STACKED = 2.1, 4
 _ROW_INCHES = 0.23  # of a bar, or a row of a forest plot
-_ON_THEIR_LEVELS = ("concurrency", "gpus")
+_ON_THEIR_LEVELS = ("concurrency", "gpus", "batch")
 
 
 @dataclass

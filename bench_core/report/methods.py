@@ -88,7 +88,11 @@ def _recipe_words(recipe: Recipe, points: list[Summary]) -> str:
         said = [
             "; and at the same time ".join(f"for {label}, {load.describe()}" for label, load in recipe.loads.items())
         ]
-    if recipe.grader:
+    if recipe.main.logprobs:
+        said = ["the same prompts were sent unchanged, with greedy decoding and any logprobs"]
+    elif not recipe.main.generates:
+        said.append("each timed to its last byte")
+    elif recipe.grader:
         said = ["each item was asked once, with no prefix, and graded by a program"]
     elif recipe.length == "free":
         said.append("and replies ran to their natural end or the limit")

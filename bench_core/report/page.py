@@ -140,7 +140,9 @@ class Page(Sheet):
         """
         ends = ["max_rate_rps", "missed_rate_rps", "max_users", "missed_users"]
         rows = [found | bounds.columns(found, self._runs.by_id) for found in limits.capacity(self._runs.summaries)]
-        found = pd.DataFrame(rows, columns=["point", *ends, "steps", "tried", "heading", "sentence", "size"])
+        found = pd.DataFrame(
+            rows, columns=["point", *ends, "steps", "tried", "first_to_miss", "heading", "sentence", "size"]
+        )
         found = found.astype(dict.fromkeys(ends, float) | {"point": str}).rename(columns={"point": "id"})
         return found.merge(self._runs.points, on="id")
 

@@ -28,6 +28,7 @@ _WORDINGS = {
     "first_answer_p50_s": ("time to the first word of the answer", "an earlier answer", "a later answer"),
     "latency_p50_s": ("latency", "lower latency", "higher latency"),
     "cost_per_mtok": ("cost per million output tokens", "a lower cost per token", "a higher cost per token"),
+    "inputs_per_s": ("input rate", "a higher input rate", "a lower input rate"),
     "accuracy": ("accuracy", "higher accuracy", "lower accuracy"),
 }
 _MOST_NAMED, _WIDE = 3, 1.5

@@ -32,12 +32,20 @@ _PHRASES = {
     "rate_rps": "{} requests/s",
     "scenario": "{}",
     "task": "{}",
+    "traffic": "{}",
+    "batch": "batches of {}",
     "label": "{}",
     "name": "{}",
     "family": "{}",
     "gpus": "{} GPUs",
 }
-_FACTORS = {"gpus": "GPU count", "gpu": "GPU", "params_b": "size", "speculative": "speculative decoding"}
+_FACTORS = {
+    "batch": "batch size",
+    "gpus": "GPU count",
+    "gpu": "GPU",
+    "params_b": "size",
+    "speculative": "speculative decoding",
+}
 _FACTORS |= {"input_tokens": "prompt length", "output_tokens": "reply length", "shared_tokens": "cached prefix"}
 _FACTORS |= {"rate_rps": "request rate", "users": "number of users", "name": "load", "extra_body": "request fields"}
 # A level of one of these is a name, which a sentence gives as it stands.
@@ -272,8 +280,9 @@ def lengths(points: pd.DataFrame | Iterable[Any]) -> str:
 
 def loads(points: pd.DataFrame | Iterable[Any]) -> str:
     """As in "concurrency 1 and 4"."""
-    rows, said = _records(points, "concurrency", "users", "rate_rps"), list[str]()
-    for key in ("concurrency", "users", "rate_rps"):
+    rows, said = _records(points, "concurrency", "users", "rate_rps", "axes"), list[str]()
+    rows = [row | {"batch": (row.get("axes") or {}).get("batch")} for row in rows]
+    for key in ("batch", "concurrency", "users", "rate_rps"):
         levels = sorted({row[key] for row in rows if known(row.get(key))})
         if len(levels) == 1:
             said.append(_phrase(key, levels[0]))
@@ -281,7 +290,7 @@ def loads(points: pd.DataFrame | Iterable[Any]) -> str:
             said.append(
                 _PHRASES[key].format(listed(levels) if len(levels) <= 4 else f"{levels[0]:,g} to {levels[-1]:,g}")
             )
-    return listed(said)
+    return ", ".join(said) if any(row["batch"] for row in rows) else listed(said)
 
 
 def conditions(points: Sequence[Any], of_lengths: str, of_loads: str) -> str:

@@ -20,8 +20,8 @@ from bench_core.study.parameters import Spread
 from bench_core.study.recipe import Recipe
 from bench_core.study.scenario import PinnedScenario, Scenario
 from bench_core.worker import operations
-from bench_core.workload import grading
-from bench_core.workload.prompts import Materials
+from bench_core.workload import grading, schemas
+from bench_core.workload.materials import Materials
 
 MAX_POINTS = 10_000
 _IN_IDS = {
@@ -32,6 +32,7 @@ _IN_IDS = {
     "rate_rps": "rate",
     "time_scale": "x",
     "task": "",
+    "traffic": "",
 }
 
 
@@ -109,11 +110,11 @@ def _checked(recipe: Recipe, scenario: Scenario) -> Recipe:
         raise BadRecipe(f"there is no grader '{recipe.grader}'; choose from: {', '.join(grading.GRADERS)}")
     if recipe.over_time and recipe.repeats > 1:
         raise BadRecipe("a recipe that is judged `over_time` has one repeat")
-    if recipe.search and not (recipe.slo and recipe.main.VARIED):
+    if recipe.search and not (recipe.slos and recipe.main.VARIED):
         raise BadRecipe("a search needs an `slo`, and a first load with a rate or users to vary")
     if recipe.search and (recipe.spread_s or recipe.settle):
         raise BadRecipe("a search takes a fixed number of `repeats`, and no `spread`")
-    if recipe.slo and not recipe.stream and (recipe.slo.ttft_s or recipe.slo.tpot_s or recipe.slo.gap_s):
+    if not recipe.stream and any(slo.ttft_s or slo.tpot_s or slo.gap_s for slo in recipe.slos.values()):
         raise BadRecipe("slo: without streaming only `latency` can be limited")
     return recipe
 
@@ -128,7 +129,9 @@ def _checked_load(load: Any, recipe: Recipe, scenario: Scenario) -> AnyLoad:
         if isinstance(value, dict | Spread)
     }
     load = msgspec.convert(msgspec.to_builtins(structs.replace(load, **spreads)), type(load))
-    if load.text in ("prompts", "trace") and load.text not in scenario.files():
+    if load.json_schema:
+        schemas.checked(load.json_schema)
+    if load.text in ("prompts", "trace") and (load.file or load.text) not in scenario.files():
         raise ValueError(f"its text is `{load.text}`, and the scenario names no such file")
     if load.operation not in operations.NAMES:
         raise ValueError(f"there is no operation '{load.operation}'; choose from: {', '.join(operations.NAMES)}")
@@ -148,5 +151,12 @@ def _in_blocks(recipe: Recipe) -> Recipe:
 
 
 def _counted(recipe: Recipe, materials: Materials) -> Recipe:
-    loads = {label: load.with_items(len(materials.of(recipe, load).items)) for label, load in recipe.loads.items()}
+    """With what is left to each load's text. No length is forced under a schema, or on a request with its own limit."""
+    loads = {}
+    for label, load in recipe.loads.items():
+        items = materials.of(recipe, load).items
+        is_free = (
+            load.free_length or load.json_schema or load.replays and any(i.limit or i.schema or i.tools for i in items)
+        )
+        loads[label] = structs.replace(load.with_items(len(items)), free_length=bool(is_free))
     return structs.replace(recipe, loads=loads)

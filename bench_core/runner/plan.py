@@ -16,14 +16,15 @@ from bench_core.record import provenance
 from bench_core.record.folder import part_name
 from bench_core.record.schema import Point
 from bench_core.runner import grid
-from bench_core.shapes.load import typical
+from bench_core.shapes.load import Load, typical
 from bench_core.study import keys, notebook_file, places, workspace
 from bench_core.study.loader import Loaded
 from bench_core.study.model import Study
 from bench_core.study.recipe import Recipe, thinking_budget
 from bench_core.study.scenario import PinnedScenario
 from bench_core.study.targets import Family, Target
-from bench_core.workload.prompts import Materials, usual_history
+from bench_core.worker import operations
+from bench_core.workload.materials import Material, Materials, usual_history
 
 _CACHE_OFF = ("--no-enable-prefix-caching", "--disable-radix-cache")
 _SPARE_FILES = 64
@@ -63,6 +64,7 @@ class Draft:
             context=max(self.materials(scenario).context_needed(recipe, generous=True) for recipe in recipes),
             prefix_cache=recipes[0].keeps_cache,
             forbids_cache=recipes[0].cache == "off",
+            api=self.study.target(family, target).api,
             is_elastic=any(load.at_once is None for recipe in recipes for load in recipe.loads.values()),
         )
 
@@ -145,6 +147,20 @@ def _idle_keys(plan: Draft) -> Iterator[str]:
                 yield f"{scenario.name}: `{key}` has no effect, because {idle[key]}."
 
 
+def _misfit(load: Load, source: Material, target: Target, scenario: PinnedScenario) -> str | None:
+    apis = operations.named(load.operation).APIS
+    if target.api not in apis:
+        return f"{target.name} has api: {target.api}, and this scenario needs {' or '.join(apis)}. Set its `api`"
+    if not load.generates and scenario.client == "openai":
+        return f"{target.api} is not measured through the OpenAI SDK. Remove `client`"
+    if load.images or any("images" in message for item in source.items for message in item.messages):
+        if target.api not in ("chat", "messages", "responses"):
+            return f"{target.name}'s api: {target.api} takes no images. Use chat"
+        if target.engine == "llama-server" and not any("mmproj" in word for word in target.args):
+            return f"{target.name} needs its vision projector for images. Give `args: [--mmproj, FILE]`"
+    return None
+
+
 def _require_possible(plan: Draft, scenario: PinnedScenario, target: Target, points: list[Point]) -> None:
     place = f"{plan.loaded.place(scenario.name)}{scenario.name}"
     if scenario.cluster and target.engine:
@@ -155,6 +171,8 @@ def _require_possible(plan: Draft, scenario: PinnedScenario, target: Target, poi
     for point in points:
         budget = max(map(thinking_budget, (target.extra_body, point.sampling)))
         for load in point.recipe.loads.values():
+            if problem := _misfit(load, plan.materials(scenario.name).of(point.recipe, load), target, scenario):
+                raise BadInput(f"{place}: {problem}, or limit the scenario with `targets` or `families`.")
             if budget and (typical(load.output_tokens) or math.inf) <= budget:
                 raise BadInput(f"{place}: output_tokens must be above {target.name}'s thinking budget of {budget:,}.")
             if (history := usual_history(load)) > (target.facts.get("context") or math.inf):
@@ -218,7 +236,9 @@ def lacks(plan: Draft) -> list[str]:
                 f"the variable {target.api_key_env} {'holds odd characters' if key else 'is not set'}. Export the key "
                 "under that name"
             )
-        own = [[p.sampling, p.recipe.warm_fields] for p in plan.points if (p.family, p.target) == (family, target.name)]
+        own = [
+            [p.sampling, p.recipe.request_fields] for p in plan.points if (p.family, p.target) == (family, target.name)
+        ]
         for name in keys.variables([target.model_dump(mode="json"), own]):
             if not (value := os.environ.get(name, "").strip()) or not value.isprintable():
                 problems.append(f"the variable {name} {'holds odd characters' if value else 'is not set'}. Export it")

@@ -21,7 +21,7 @@ from bench_core.shapes.load import Load, typical
 from bench_core.study import keys
 from bench_core.study.model import Study
 from bench_core.study.targets import Target
-from bench_core.workload.prompts import Material, context_needed, usual_history
+from bench_core.workload.materials import Material, context_needed, usual_history
 
 _ASSUMED_TOK_S, _ASSUMED_REPLY_TOKENS = 50, 300
 
@@ -48,12 +48,13 @@ def _lengths(load: Load, source: Material) -> tuple[float, float]:
     calls: list[Any] = source.trace or [call for traced in source.traced for call in traced.calls]
     if calls:
         return fmean(call.input_tokens for call in calls), fmean(call.output_tokens for call in calls)
-    output = typical(load.output_tokens) or _ASSUMED_REPLY_TOKENS
+    output = typical(load.output_tokens) or _ASSUMED_REPLY_TOKENS * load.generates
     if source.recordings:  # a turn sends half of its conversation, on average
         return fmean(len(encode(each)) for each in source.recordings) / 4 / 2, output
     if load.HAS_TURNS:
         return (context_needed(load, source, generous=False) + usual_history(load)) / 2, output
-    return typical(load.input_tokens) or fmean(len(item.text) for item in source.items) / 4, output
+    each = typical(load.input_tokens) or fmean(len(item.text) for item in source.items) / 4
+    return each * (load.batch or 1), fmean(item.limit or output for item in source.items) if source.items else output
 
 
 def _steps(point: Point, is_bound: bool) -> list[Point]:
@@ -75,7 +76,7 @@ def _amounts(plan: Draft, point: Point, is_bound: bool = False) -> tuple[int, in
         for load in step.recipe.loads.values():
             source = plan.materials(point.scenario).of(point.recipe, load)
             each_in, each_out = _lengths(load, source)
-            count = step.blocks * (load.expected_requests(each_out / _ASSUMED_TOK_S) + len(source.trace))
+            count = step.blocks * (load.expected_requests(max(each_out, 1) / _ASSUMED_TOK_S) + len(source.trace))
             requests, tokens_in, tokens_out = (
                 requests + count,
                 tokens_in + each_in * count,
@@ -119,8 +120,9 @@ def listing(study: Study, points: list[Point]) -> str:
     for point in points:
         blocks = _between(_least(point).blocks, point.blocks)
         duration = f"{point.recipe.main.duration_s or 0:,g} s"
+        judged = (point.recipe.loads[label].measured or 0 for label in point.recipe.judged_loads)
         amount = (
-            f"{point.requests:,} requests"
+            f"{sum(judged) if point.recipe.is_mix else point.requests:,} requests"
             if point.requests
             else f"a search, {duration} a step"
             if point.recipe.search
@@ -219,7 +221,8 @@ def needing_consent(plan: Draft) -> list[str]:
     acts += [f"use the variable {name}" for name in keys.variables(plan.study.model_dump(mode="json"))]
     for scenario in plan.study.scenarios:
         acts += [f"execute the notebook {scenario.source}"] if scenario.source and notebook_of(scenario) else []
-        acts += [f"send the text of {path}"] if (path := getattr(scenario, "prompts", None)) else []
+        acts += [f"send the text of {path}"] if (path := scenario.prompts) else []
+        acts += [f"send the contents of {path}" for path in scenario.inputs.values()]
         acts += [f"start workers on the cluster {scenario.cluster}"] if scenario.cluster else []
     if (report := report_notebook(plan.study)) == plan.study.report_notebook:
         acts.append(f"execute the notebook {report}")

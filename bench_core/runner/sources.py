@@ -56,4 +56,7 @@ def keep_inputs(study: Study, run: Path) -> None:
                 target = copy / file.name if path.is_dir() else copy
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, target)
-            setattr(scenario, key, copy)
+            if key in scenario.inputs:
+                scenario.inputs[key] = copy
+            else:
+                setattr(scenario, key, copy)

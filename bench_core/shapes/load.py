@@ -14,6 +14,7 @@ Positive = Annotated[float, Meta(gt=0, le=604_800)]
 # A number of tokens, or a distribution: a mapping of min, max, mean and stddev.
 Length = Annotated[int, Meta(ge=1, le=2_000_000)] | dict[str, Any]
 GENERATION = "generation"
+MAX_SIDE = 8000  # pixels
 
 
 def typical(length: Length | None) -> int | None:
@@ -24,6 +25,25 @@ def typical(length: Length | None) -> int | None:
 
 def longest(length: Length | None) -> int:
     return int(length["max"]) if isinstance(length, dict) else length or 0
+
+
+class Slo(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What each request must meet, and the share of requests that must."""
+
+    ttft_s: float | None = None
+    tpot_s: float | None = None
+    latency_s: float | None = None
+    gap_s: float | None = None
+    attainment: float
+
+
+class Images(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Those of each request: generated at this size, or taken in turn from these files of the scenario."""
+
+    count: Annotated[int, Meta(ge=1, le=64)] = 1
+    width: Annotated[int, Meta(ge=32, le=MAX_SIDE)] = 512
+    height: Annotated[int, Meta(ge=32, le=MAX_SIDE)] = 512
+    files: list[str] = []
 
 
 class Varied(NamedTuple):
@@ -39,12 +59,22 @@ class Load(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="sha
 
     input_tokens: Length | None = None  # None where the text brings its own lengths
     output_tokens: Length | None = None
-    # `prompts` and `trace` are the scenario's files of those names; the last four are made from the seed.
-    text: Literal["synthetic", "prompts", "trace", "extraction", "routing", "code", "puzzle"] = "synthetic"
+    # `prompts` and `trace` are the scenario's files of those names; the last five are made from the seed.
+    text: Literal["synthetic", "prompts", "trace", "extraction", "routing", "code", "puzzle", "varied"] = "synthetic"
+    file: str | None = None  # which of the scenario's files holds its prompts, if not `prompts`
+    replays: bool = False  # each prompt goes with its own limit and schema
     shared_tokens: Annotated[int, Meta(ge=0)] | None = None  # an opening that all prompts of a block share
     warmup: Annotated[int, Meta(ge=0)] = 0  # requests in each block
     duration_s: Positive | None = None
     operation: str = GENERATION  # a module of worker/operations
+    batch: Annotated[int, Meta(ge=1, le=100_000)] | None = None  # inputs in each request, of embeddings or rerank
+    model: str | None = None  # or adapter, in place of the target's
+    fields: dict[str, Any] = {}  # of each request's body
+    images: Images | None = None
+    json_schema: dict[str, Any] | None = None
+    logprobs: bool = False  # its replies are kept as hashes, to be compared
+    free_length: bool = False  # its length is only a limit, whatever the recipe says
+    slo: Slo | None = None  # its own, in place of the recipe's
 
     # The traits that planning and analysis read.
     BASIS: ClassVar[str]  # of its throughput: active, steady or wall
@@ -74,6 +104,11 @@ class Load(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="sha
     def is_open_ended(self) -> bool:
         """Whether the number of requests depends on how the target does."""
         return self.duration_s is not None
+
+    @property
+    def part_of_arrivals(self) -> float | None:
+        """Its share, if it is one class of a mix."""
+        return None
 
     @property
     def has_even_rate(self) -> bool:

@@ -25,6 +25,8 @@ class Open(Load, frozen=True, tag="open"):
     delay_s: Annotated[float, Meta(ge=0, le=604_800)] = 0.0  # before the schedule starts
     max_in_flight: Streams | None = None
     time_scale: float | None = None  # of a trace
+    # The classes of a mix have one rate and one schedule. Each takes its own stretch of the range from 0 to 1.
+    draws: tuple[float, float] | None = None
 
     BASIS: ClassVar[str] = "wall"
     IS_SCHEDULED: ClassVar[bool] = True
@@ -36,7 +38,22 @@ class Open(Load, frozen=True, tag="open"):
 
     @property
     def measured(self) -> int | None:
-        return max(1, round(self.rate * self.duration_s)) if self.rate and self.duration_s else None
+        return len(self._own(max(1, round(self.rate * self.duration_s)))) if self.rate and self.duration_s else None
+
+    def _own(self, arrivals: int) -> range:
+        low, high = self.draws or (0, 1)
+        return range(round(low * arrivals), round(high * arrivals))
+
+    @property
+    def part_of_arrivals(self) -> float | None:
+        return self.draws[1] - self.draws[0] if self.draws else None
+
+    def times(self, seed: str) -> list[float]:
+        """Of its requests. The arrivals of a mix are dealt to its classes in a seeded order."""
+        times = arrival_times(self.arrivals, self.rate or 0, self.duration_s or 0, seed)
+        if self.draws:
+            random.Random(f"{seed}/classes").shuffle(times)
+        return sorted(times[at] for at in self._own(len(times)))
 
     @property
     def is_open_ended(self) -> bool:
@@ -63,7 +80,8 @@ class Open(Load, frozen=True, tag="open"):
 
     def describe(self) -> str:
         schedule = "recorded" if self.text == "trace" else self.arrivals
-        return f"requests left on a {schedule} schedule, whatever the server did"
+        share = f"{self.part_of_arrivals:.0%} of the " if self.part_of_arrivals else ""
+        return f"{share}requests left on a {schedule} schedule, whatever the server did"
 
     def stages(self, block: int, traced: int, measured_s: Callable[[], float]) -> Iterator[Stage]:
         if self.warmup:
@@ -101,8 +119,8 @@ class ScheduleLoop:
         if range(*stage.warmup):
             return await self._warming.prepare(stage)
         self._warming.close()
-        self._times = [time_s * (load.time_scale or 1) for time_s in traffic.traced_s] or arrival_times(
-            load.arrivals, load.rate or 0, load.duration_s or 0, f"{traffic.seed}/{stage.repeat}"
+        self._times = [time_s * (load.time_scale or 1) for time_s in traffic.traced_s] or load.times(
+            f"{traffic.seed}/{stage.repeat}"
         )
 
     async def run(self, start: float) -> None:

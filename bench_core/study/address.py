@@ -22,7 +22,11 @@ def normalise(typed: str) -> str:
     if parts.username or parts.password:
         raise problem(f"the address holds a password. {HOW_TO_PASS}")
     scheme = parts.scheme or ("http" if port != 443 and (port or _is_nearby(host)) else "https")
-    path = re.sub(r"(/chat/completions|/completions|/messages|/responses|/models)$", "", parts.path.rstrip("/"))
+    path = re.sub(
+        r"(/chat/completions|/completions|/messages|/responses|/embeddings|/rerank|/models)$",
+        "",
+        parts.path.rstrip("/"),
+    )
     return urlunsplit((scheme, parts.netloc, quote(path or "/v1", "/%:@"), quote(parts.query, "=&%+/:,{}"), ""))
 
 

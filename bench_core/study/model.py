@@ -52,6 +52,7 @@ class Thresholds(Strict):
     stall_factor: Positive = 10.0
     stalled_share: Share = 0.01
     cache_lost: Share = 0.10
+    same_kl: Positive = 0.002
     outage: Duration = 60.0
     wide_interval: Annotated[float, Field(gt=1)] = 2.0
 

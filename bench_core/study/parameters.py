@@ -5,9 +5,11 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, TypeAdapter, model_validator
 
 from bench_core.errors import BadInput
+from bench_core.shapes.load import MAX_SIDE, Slo
 from bench_core.study.fields import (
     Count,
     Duration,
+    Grid,
     LocalPath,
     Name,
     Positive,
@@ -16,7 +18,7 @@ from bench_core.study.fields import (
     problem,
     refuse_reserved,
 )
-from bench_core.study.recipe import Settle, Slo
+from bench_core.study.recipe import Settle
 
 Concurrency = Annotated[int, Field(ge=1, le=20_000)]
 Tokens = Annotated[int, Field(ge=1, le=2_000_000)]
@@ -146,3 +148,26 @@ class Limits(Strict):
         return Slo(
             ttft_s=self.ttft, tpot_s=self.tpot, latency_s=self.latency, gap_s=self.gap, attainment=self.attainment
         )
+
+
+class Pictures(Strict):
+    """The images of each request: generated at this size, or taken in turn from these files."""
+
+    count: Annotated[int, Field(ge=1, le=64)] = 1
+    width: Annotated[int, Field(ge=32, le=MAX_SIDE)] = 512
+    height: Annotated[int, Field(ge=32, le=MAX_SIDE)] = 512
+    files: Grid[LocalPath] | None = None
+
+
+class TrafficClass(Strict):
+    """One kind of request in a mix."""
+
+    share: Positive = 1.0  # in proportion to the others'
+    input_tokens: Length = 128
+    output_tokens: Length = 128
+    prompts: LocalPath | None = None
+    model: Name | None = None
+    extra_body: RequestFields = {}
+    images: Pictures | None = None
+    json_schema: dict[str, Any] | None = None
+    slo: Limits | None = None

@@ -30,6 +30,10 @@ def quick_study(
     scenario = _given(
         {"notebook": "concurrency", "concurrency": [int(n) for n in re.findall(r"\d+", concurrency)], **numbers}
     )
+    if re.search("(embeddings|rerank)/?$", api or url.partition("?")[0]):
+        scenario = {key: value for key, value in scenario.items() if key != "output_tokens"} | {
+            "notebook": "embeddings"
+        }
     data = {"name": "quick", "families": [{"name": "quick", "targets": [target]}], "scenarios": [scenario]}
     loaded = build_study(Document(data, Path.cwd(), {(): "quick"}))
     checked = loaded.study.families[0].targets[0]

@@ -6,18 +6,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, structs
 
 from bench_core.shapes import AnyLoad
+from bench_core.shapes.load import Slo
 
 GRADED_TASKS = ("extraction", "routing", "code")
-
-
-class Slo(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What each request must meet, and the share of requests that must."""
-
-    ttft_s: float | None = None
-    tpot_s: float | None = None
-    latency_s: float | None = None
-    gap_s: float | None = None
-    attainment: float
 
 
 class Search(Struct, frozen=True, kw_only=True):
@@ -84,6 +75,21 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
         return next(iter(self.loads.values()))
 
     @property
+    def slos(self) -> dict[str, Slo]:
+        """By the label of each load that has one."""
+        own = {label: load.slo for label, load in self.loads.items() if load.slo}
+        return own or (dict.fromkeys(self.loads, self.slo) if self.slo else {})
+
+    @property
+    def is_mix(self) -> bool:
+        return self.main.part_of_arrivals is not None
+
+    @property
+    def judged_loads(self) -> list[str]:
+        """Those that decide whether it meets its SLO: every class of a mix, and else the first load."""
+        return list(self.loads)[: None if self.is_mix else 1]
+
+    @property
     def fewest_repeats(self) -> int:
         return self.settle.fewest if self.settle else self.repeats
 
@@ -101,6 +107,10 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
         return self.cache in ("shared", "natural")
 
     @property
+    def request_fields(self) -> list[dict[str, Any]]:
+        return [self.warm_fields, *(load.fields for load in self.loads.values())]
+
+    @property
     def is_private(self) -> bool:
         """Whether it sends text of the user's own that the record must not hold."""
         return not self.store_text and any(load.text == "prompts" for load in self.loads.values())
@@ -113,11 +123,19 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     @property
     def is_speed_test(self) -> bool:
         """A set number of streams and of requests, alone on the server, with replies of a set length."""
-        is_plain = len(self.loads) == 1 and self.length != "free" and self.cache != "shared"
+        is_plain = len(self.loads) == 1 and self.main.generates and self.length != "free" and self.cache != "shared"
         return is_plain and not (self.main.IS_SCHEDULED or self.is_open_ended)
 
     def led_by(self, label: str) -> "Recipe":
-        return structs.replace(self, loads={label: self.loads[label]} | self.loads)
+        """As one of its loads sees it."""
+        load = self.loads[label]
+        length = "free" if load.free_length else self.length
+        return structs.replace(self, loads={label: load} | self.loads, slo=self.slos.get(label), length=length)
+
+    def at_level(self, **changes: Any) -> "Recipe":
+        """For a step of a search. The classes of a mix change together."""
+        mixed = {label: structs.replace(load, **changes) for label, load in self.loads.items() if load.part_of_arrivals}
+        return structs.replace(self, loads=self.with_main(**changes).loads | mixed)
 
     def with_main(self, **changes: Any) -> "Recipe":
         label = next(iter(self.loads))

@@ -14,7 +14,7 @@ from bench_core.study.parameters import Limits, Until, repeated
 from bench_core.study.recipe import Recipe
 
 # Set by the study, not in the notebook's parameters cell.
-STUDY_ONLY = ("notebook", "source", "families", "parameters", "written")
+STUDY_ONLY = ("notebook", "source", "families", "parameters", "written", "inputs")
 
 
 class _Keys(Strict):
@@ -111,15 +111,22 @@ class PinnedScenario(_Keys):
 
     written: Name  # the name of its class
     trace: LocalPath | None = None
+    inputs: dict[str, LocalPath] = {}  # its other files
     # These are there only while a study is planned.
     _definition: Scenario = PrivateAttr()
     _cell: str = PrivateAttr()
 
     @classmethod
     def of(cls, definition: Scenario, cell: str) -> Self:
-        pinned = cls.model_validate(definition.model_dump(mode="json") | {"written": type(definition).__name__})
+        inputs = {name: str(path) for name, path in definition.files().items() if name not in ("prompts", "trace")}
+        pinned = cls.model_validate(
+            definition.model_dump(mode="json") | {"written": type(definition).__name__, "inputs": inputs}
+        )
         pinned._definition, pinned._cell = definition, cell
         return pinned
+
+    def files(self) -> dict[str, Path]:
+        return super().files() | self.inputs
 
     @property
     def definition(self) -> Scenario:

@@ -41,7 +41,7 @@ _ONLY_FOR: dict[str, tuple[str | None, ...]] = {
     "ca_file": (None,),
 }
 
-_ROUTE = re.compile(r"(?<!/chat)/(completions|messages|responses)/?(\?|$)")
+_ROUTE = re.compile(r"(?<!/chat)/(completions|messages|responses|embeddings|rerank)/?(\?|$)")
 
 
 class Price(Strict):
@@ -55,8 +55,12 @@ class Price(Strict):
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        by_token = {self.input_per_mtok is None, self.output_per_mtok is None}
-        if len(by_token) > 1 or [self.output_per_mtok, self.per_hour, self.per_gpu_hour].count(None) != 2:
+        is_by_token = self.input_per_mtok is not None
+        if (self.output_per_mtok is not None and not is_by_token) or [
+            self.input_per_mtok,
+            self.per_hour,
+            self.per_gpu_hour,
+        ].count(None) != 2:
             raise problem("give both input_per_mtok and output_per_mtok, or per_hour, or per_gpu_hour")
         for key in ("cached_input_per_mtok", "cache_write_per_mtok"):
             if getattr(self, key) is not None and self.input_per_mtok is None:
@@ -90,6 +94,12 @@ class LlamaSettings(Strict):
     mmap: bool = True
 
 
+Fault = Literal[
+    "start", "error", "empty", "cut", "silent", "rate_limit", "cut_inputs", "drop_vectors", "ignore_schema",
+    "ignore_images", "cache_images",
+]  # fmt: skip
+
+
 class Reference(Strict):
     """The schedule and the faults of the reference server."""
 
@@ -108,7 +118,19 @@ class Reference(Strict):
     context: Count | None = None
     reasoning_tokens: Annotated[int, Field(ge=0)] = 0
     hide_reasoning: bool = False
-    fault: Literal["start", "error", "empty", "cut", "silent", "rate_limit"] | None = None
+    adapters: list[Name] = []
+    image_tokens: Count = 256
+    per_input: Seconds = 0.0  # of embeddings or rerank
+    dimensions: Count = 64
+    divergence: Amount = 0.0  # the KL of its made-up model from that of a server with none, in nats
+    noise: Amount = 0.0  # the standard deviation of a logit from one request to the next
+    corrupt_under_load: Share = 0.0  # of the replies that start while another is running
+    logprobs: bool = True
+    step: Seconds | None = None  # see reference_steps.py
+    step_per_request: Seconds = 0.0
+    step_per_context_token: Seconds = 0.0
+    prefill_chunk: Count = 512
+    fault: Fault | None = None
     fault_every: Count = 1
 
 
@@ -117,7 +139,7 @@ class Target(Strict):
     url: Annotated[str, AfterValidator(address.normalise)] | None = None
     engine: Literal["llama-server", "llama-cpp-python", "local", "ollama", "command", "reference"] | None = None
     model: Text | None = None
-    api: Literal["chat", "completions", "messages", "responses"] = "chat"
+    api: Literal["chat", "completions", "messages", "responses", "embeddings", "rerank"] = "chat"
     api_key_env: Text | None = None
     api_key_header: Annotated[str, Field(pattern=r"^[\w-]+$")] = "Authorization"
     headers: dict[str, Text] = {}
@@ -186,6 +208,9 @@ class Target(Strict):
                 raise problem(f"has no effect on {self.engine or 'a url'}; remove it", key)
         if self.engine == "llama-cpp-python" and self.api not in ("chat", "completions"):
             raise problem("runs in process, and has no such API. Use engine: llama-server", "api")
+        is_by_token = self.price and self.price.input_per_mtok is not None and self.api not in ("embeddings", "rerank")
+        if self.price and is_by_token and self.price.output_per_mtok is None:
+            raise problem("give both input_per_mtok and output_per_mtok, or per_hour, or per_gpu_hour", "price")
         if self.engine in GGUF_ENGINES and not self.model:
             raise problem("this engine needs a `model`: a .gguf file or a hub repository")
         if self.engine == "command" and not any("{port}" in text for text in [*self.command, *self.env.values()]):

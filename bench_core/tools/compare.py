@@ -4,10 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from bench_core.analysis import comparisons, gate, own_metrics
+from bench_core.analysis import agreement, comparisons, divergence, gate, own_metrics
 from bench_core.analysis.definitions import Quantity
 from bench_core.analysis.gate import CANNOT_TELL, PASS, REGRESSION, Gate, Row
 from bench_core.analysis.loading import Run, merged, read_run
@@ -39,7 +40,7 @@ def compare(
     own = {name: metric for run in runs for name, metric in run.metrics.items()}
     for problem in dict.fromkeys(problem for run in runs for problem in run.problems):
         raise BadInput(f"{problem} The gate would miss it.")
-    chosen = comparisons.named(metrics or [*comparisons.METRICS, *own], list(own))
+    chosen = comparisons.named(metrics or [*comparisons.METRICS, "inputs_per_s", *own], list(own))
     if len({run.manifest.id for run in runs}) < len(runs):
         raise BadInput("one run is given twice. It would count as evidence twice, or be held against itself.")
     if len({run.manifest.method for run in runs}) > 1:
@@ -48,6 +49,7 @@ def compare(
     settings = new.study.report
     points = [merged([run]) for run in bases]
     result = gate.judge(points, merged([new]), chosen, margin or settings.margin, settings.start_variation)
+    _add_answers(result, agreement.against_earlier(bases, new))
     table, lines = _table(result, runs), [f"Changed: {change}" for change in result.changed]
     lines = lines or ["No recorded setting changed between the runs."]
     if markdown:
@@ -61,9 +63,30 @@ def compare(
     return EXIT_STATUS[result.verdict]
 
 
+def _add_answers(result: Gate, entries: list[dict[str, Any]]) -> None:
+    """A build whose answers changed fails, however fast it is."""
+    outcomes = {divergence.SAME: PASS, divergence.DIFFERS: REGRESSION, divergence.CANNOT_TELL: CANNOT_TELL}
+    for entry in entries:
+        size = f" (KL {words.number(entry['kl'])} nats)" if entry["kl"] else ""
+        said = {
+            PASS: "the answers are the same",
+            REGRESSION: f"the answers changed{' under load' * (entry['against'] == 'alone')}",
+        }
+        outcome = outcomes[entry["verdict"]]
+        reason = said[outcome] + size if outcome in said else entry["reason"]
+        result.rows.append(
+            Row(point=entry["point"], target=entry["target"], setting="answers", verdict=outcome, reason=reason)
+        )
+    result.verdict = min(
+        (result.verdict, *(row.verdict for row in result.rows)), key=[REGRESSION, CANNOT_TELL, PASS].index
+    )
+
+
 def _headline(result: Gate, bases: int) -> str:
     count, against = Counter(row.verdict for row in result.rows), f"against {words.counted(bases, 'base run')}"
     of_all, margin = f"of {len(result.rows)} metrics", f"{result.margin * 100:g}%"
+    if changed := [row.target for row in result.rows if row.setting == "answers" and row.verdict == REGRESSION]:
+        return f"Regression: the answers of {words.listed(changed)} changed, {against}."
     return {
         PASS: f"Pass: no metric is more than {margin} worse, {against}.",
         REGRESSION: f"Regression: over {margin} worse in {count[REGRESSION]} {of_all}, {against}.",

@@ -50,6 +50,10 @@ class Discovery:
     def offered(self) -> str | None:
         return self.endpoint.without_key(", ".join(list(self.models)[:12]))
 
+    def may_serve(self, model: str) -> bool:
+        """SGLang names an adapter after its base model and a colon."""
+        return not self.models or bool({model, model.partition(":")[2]} & self.models.keys())
+
     def other_base(self) -> str | None:
         """The address with or without /v1, for one that was typed the other way."""
         parts = urlsplit(self.endpoint.url)
@@ -74,10 +78,11 @@ class Discovery:
         if isinstance(entries, list):
             self.models = {str(entry["id"]): entry for entry in entries if isinstance(entry, dict) and "id" in entry}
         model = named or (self.target.model if self.target.engine in (None, "command", "ollama") else None)
-        if model is None and len(self.models) != 1:
+        bases = [name for name, entry in self.models.items() if not entry.get("parent")]  # an adapter has one
+        if model is None and len(bases) != 1:
             self.refuse_if_final(reply.http_status, *reply.outcome())
             raise Unavailable(f"name a `model` (--model): the server lists {self.offered or 'none'}")
-        model = model or next(iter(self.models))
+        model = model or bases[0]
         await self._describe(self.models.get(model, {}))
         return model
 

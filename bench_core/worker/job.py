@@ -11,14 +11,12 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from bench_core import metrics
 from bench_core.engines.llama_server import Needs
 from bench_core.errors import Unavailable
 from bench_core.record import journal
 from bench_core.record.schema import Block, End, Point, Request, Start
 from bench_core.shapes.load import typical
 from bench_core.study.model import Study
-from bench_core.study.recipe import Slo
 from bench_core.worker import operations
 from bench_core.worker.clients import InProcessClient
 from bench_core.worker.cluster.channels import open_channels
@@ -31,9 +29,10 @@ from bench_core.worker.recorder import Recorder
 from bench_core.worker.repeats import Look, Repeats
 from bench_core.worker.session import Session
 from bench_core.worker.spend import Spend
-from bench_core.worker.tally import Tally
+from bench_core.worker.tally import Tally, is_met
 from bench_core.worker.telemetry.sampler import Telemetry
 from bench_core.workload import prompts
+from bench_core.workload.materials import Materials
 
 LOOK = b"benchbook: look\n"  # on stdout, asks which points have settled; the answer comes on stdin
 RETRIES = 2  # of a block that met an outage
@@ -69,12 +68,6 @@ def _sized_input(point: Point) -> int:
     return max(typical(load.input_tokens) or (128 if is_judged else 0) for load in point.recipe.loads.values())
 
 
-def _is_met(trials: list[Block], slo: Slo) -> bool:
-    within, judged = sum(trial.met or 0 for trial in trials), sum(trial.judged or 0 for trial in trials)
-    attained = metrics.attainment(within, judged, len(trials) * (trials[0].point.requests or 0))
-    return attained >= slo.attainment and not any(trial.status == "failing" or trial.backlog_grew for trial in trials)
-
-
 class Measurement:
     def __init__(self, job: Job, look: Look) -> None:
         self.job, self.part = job, Path(job.part)
@@ -91,7 +84,7 @@ class Measurement:
         self.given_up: set[str] = set()  # names of targets and ids of points
         self.deaths: Counter[str] = Counter()
         self.members: list[Remote] = []
-        self.materials = prompts.Materials(self.study.files(job.scenario), self.study.seed)
+        self.materials = Materials(self.study.files(job.scenario), self.study.seed)
         self._serials = count(secrets.randbits(22))
 
     def now_s(self) -> float:
@@ -143,7 +136,7 @@ class Measurement:
             self._stop_engines()
             self.running = start
         if point.target not in self.sessions:
-            fields = [[each.sampling, each.recipe.warm_fields] for each in self.job.points]
+            fields = [[each.sampling, each.recipe.request_fields] for each in self.job.points]
             await self._open(
                 Session(self.targets[point.target], request_fields=fields, is_private=self.recipe.is_private)
             )
@@ -203,7 +196,7 @@ class Measurement:
             session.note_gpus()
             job.providers |= {name: server.found["provider"]} if server.found.get("provider") else {}
             session.preflight = entry.preflight = server.found | await session.from_metrics()
-            entry.points_skipped = {point.id: why for point in points if (why := self._misfit(point, session))}
+            entry.points_skipped = {point.id: why for point in points if (why := self._misfit(point, session, server))}
             self.given_up |= entry.points_skipped.keys()
         except Unavailable as error:
             self._check_halt()
@@ -228,7 +221,10 @@ class Measurement:
     def _tokenizer(self, target: str) -> str | None:
         return Path(self.job.tokenizers[target]).read_text("utf-8") if target in self.job.tokenizers else None
 
-    def _misfit(self, point: Point, session: Session) -> str | None:
+    def _misfit(self, point: Point, session: Session, server: Discovery) -> str | None:
+        for label, load in point.recipe.loads.items():
+            if load.model and not server.may_serve(load.model):
+                return f"the server lacks the model or adapter {load.model}, for {label}. It lists: {server.offered}"
         needed = self.materials.context_needed(point.recipe, generous=False)
         if needed > session.preflight.get("context", needed):
             return f"it needs {needed:,} tokens of context, and the server has {session.preflight['context']:,}"
@@ -242,8 +238,7 @@ class Measurement:
             self.members = [Remote(channel, self.recorder) for channel in channels]
 
     async def _measure(self, point: Point, block: int) -> None:
-        search, slo = point.recipe.search, point.recipe.slo
-        if not (search and slo):
+        if not (search := point.recipe.search):
             await self._block(point, block)
             return
         met, duration_s, has_judged = dict[float, bool](), point.recipe.main.duration_s or 0, False
@@ -251,12 +246,14 @@ class Measurement:
         while (rate := pacing.next_rate(search, met, duration_s, is_whole)) is not None:
             if (trials := await self._trials(point.step(rate))) is None:
                 return
-            has_judged |= any(trial.judged for trial in trials)  # the first few users may all think for a whole trial
-            met[rate] = _is_met(trials, slo) or not (has_judged or trials[-1].status == "failing")
+            has_judged |= any(
+                judged for trial in trials for _, judged in trial.by_class.values()
+            )  # the first few users may all think for a whole trial
+            met[rate] = is_met(trials) or not (has_judged or trials[-1].status == "failing")
         for rate in pacing.rates_to_confirm(search, met, duration_s) if point.recipe.main.has_even_rate else ():
             if (trials := await self._trials(point.step(rate, confirms=True))) is None:
                 return
-            if _is_met(trials, slo):
+            if is_met(trials):
                 break
         now = self.now_s()
         journal.log(
@@ -339,8 +336,7 @@ class Measurement:
             reporter.cancel()
             recorder.flush()
             entry.ended_s = self.now_s()
-            if point.recipe.slo:
-                entry.met, entry.judged, entry.backlog_grew = tally.met, tally.measured, tally.backlog_grew()
+            tally.close(entry)
             journal.log(self.part, entry)
         return entry.status
 

@@ -8,7 +8,8 @@ from typing import Any, cast
 
 from bench_core.shapes import Users
 from bench_core.shapes.load import Length
-from bench_core.workload.prompts import Turn, Workload, context_needed, drawn, marks_at
+from bench_core.workload.materials import context_needed
+from bench_core.workload.prompts import Turn, Workload, drawn, marks_at
 from bench_core.workload.recordings import Recording
 from bench_core.workload.synthetic import Writer
 from bench_core.workload.traced_conversations import Traced

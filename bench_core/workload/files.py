@@ -1,5 +1,6 @@
 """The user's own prompts, with or without expected answers."""
 
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from bench_core.errors import BadInput
-from bench_core.inputs import tabular
+from bench_core.inputs import numbers, tabular
 from bench_core.inputs.text import MIB, json_values, kind_of, read_text, require_few_lines
+from bench_core.workload import schemas
 from bench_core.workload.messages import Messages, list_in, listed, messages_in, text_in, tools_in
 
 MAX_BYTES = 256 * MIB
@@ -24,6 +26,8 @@ _IRRELEVANT = re.compile(
     r"|unnamed\d*|\w*id|idx|index|n[or]|model|stream|streamoptions|category|source|language|tags?|labels?|notes?|metadata"
     r"|timestamp|turn|output|response|completion|reference|expected|(expected)?answer|solution"
 )
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_FORMATS = ("response_format", "json_schema", "output_config")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u9fff]")
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", *tabular.SHEET_SUFFIXES}
 
@@ -33,6 +37,9 @@ class Item(Struct):
     expected: str | None = None
     tools: list[dict[str, Any]] = []
     line: int = 0  # in its file
+    # Of a logged request that is replayed:
+    limit: int | None = None
+    schema: dict[str, Any] | None = None
 
     @property
     def text(self) -> str:
@@ -49,7 +56,9 @@ def ask(text: str, expected: str | None = None) -> Item:
     return Item([{"role": "user", "content": text}], expected)
 
 
-def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] = ()) -> tuple[list[Item], list[str]]:
+def read_items(
+    path: Path, column: str | None = None, answers: tuple[str, ...] = (), replays: bool = False
+) -> tuple[list[Item], list[str]]:
     """With a note on all that is not sent. `answers` names the columns that may hold the expected answer."""
     columns: tuple[str, ...] = (column,) if column else PROMPT_COLUMNS
     table = rows_of(path, columns if column else (*columns, *OTHER_PROMPT_COLUMNS), bool(column or answers))
@@ -64,7 +73,8 @@ def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] =
     assert at is not None
     name, tools_at = tabular.key_of(table.header[at]), table.column("tools")
     rest_at = table.column("input", "context") if name == "instruction" else None  # Alpaca's and Dolly's
-    items, notes = [], unsent(table, [at, answer_at, tools_at, rest_at])
+    limits_at, schemas_at = ([table.column(name) for name in names if replays] for names in (_LIMITS, _FORMATS))
+    items, notes = [], unsent(table, [at, answer_at, tools_at, rest_at, *limits_at, *schemas_at])
     for line, cells in table.rows:
         try:
             cell = listed(cells[at]) if name == "turns" and str(cells[at]).startswith("[") else cells[at]
@@ -73,6 +83,11 @@ def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] =
             if item := _item(cell):
                 item.expected = None if answer_at is None else text_in(cells[answer_at], "expected answer")
                 item.tools, item.line = [] if tools_at is None else tools_in(cells[tools_at]), line
+                limit, form = (
+                    next((cells[n] for n in each if n is not None and cells[n] != ""), None)
+                    for each in (limits_at, schemas_at)
+                )
+                item.limit, item.schema = _limit(limit), _schema(form)
                 items.append(item)
         except ValueError as error:
             raise BadInput(f"{path.name}:{line}: {error}.") from None
@@ -81,6 +96,25 @@ def read_items(path: Path, column: str | None = None, answers: tuple[str, ...] =
     if len(items) < len(table.rows):
         notes.append(f"{path.name}: {len(table.rows) - len(items)} conversations have no user's turn and are left out.")
     return items, notes
+
+
+def _limit(cell: Any) -> int | None:
+    number = None if cell is None else numbers.read_number(cell, None, whole=True)
+    if number and (not number.value.is_integer() or not 1 <= number.value <= 2_000_000):
+        raise ValueError(f"'{cell}' is no limit on tokens")
+    return int(number.value) if number else None
+
+
+def _schema(cell: Any) -> dict[str, Any] | None:
+    """Of a request's format, in any API's words."""
+    form = json.loads(cell) if isinstance(cell, str) else cell
+    form = form.get("format", form) if isinstance(form, dict) else form
+    if form is None or (isinstance(form, dict) and form.get("type") in ("text", None) and "schema" not in form):
+        return None
+    if isinstance(form, dict) and form.get("type") == "json_object" and "schema" not in form:
+        return {"type": "object"}
+    inner = form.get("json_schema", form) if isinstance(form, dict) else form
+    return schemas.checked(inner.get("schema", inner) if isinstance(inner, dict) else inner)
 
 
 def unsent(table: tabular.Rows, used: Iterable[int | None]) -> list[str]:
@@ -101,6 +135,7 @@ def _request_in(value: Any, column: str) -> dict[str, Any]:
     if body is None or not body.keys() & {"messages", "prompt", "input"}:
         return value
     body = {key.replace("input", "messages") if key == "input" else key: item for key, item in body.items()}
+    body |= {"response_format": body.pop("text")} if isinstance(body.get("text"), dict) else {}
     said = body.pop("messages", None) or body.pop("prompt", "")
     opening = [{"role": "system", "content": body.pop(key)} for key in ("instructions", "system") if body.get(key)]
     return body | {

@@ -7,6 +7,7 @@ from typing import Any
 
 from bench_core.errors import suggest
 from bench_core.inputs.tabular import key_of
+from bench_core.workload import images
 
 Messages = list[dict[str, Any]]
 _ROLES = {
@@ -17,6 +18,7 @@ _ROLES = {
     "tool": "tool function observation function_response tool_response ipython",
 }
 ROLES = {name: role for role, names in _ROLES.items() for name in names.split()}
+_IMAGE_PARTS = ("image_url", "input_image", "image")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 
 
@@ -70,10 +72,22 @@ def _call(call: Any, otherwise_id: str) -> dict[str, Any]:
     return {"id": str(call.get("id") or otherwise_id), "type": "function", "function": whole}
 
 
+def _images(content: Any) -> list[str]:
+    """Of the parts of a message, in any API's words."""
+    urls = []
+    for part in (part for part in listed(content) if isinstance(part, dict) and part.get("type") in _IMAGE_PARTS):
+        inner = part.get("image_url") or part.get("source")
+        if isinstance(inner, dict):
+            inner = inner.get("url") or f"data:{inner.get('media_type')};base64,{inner.get('data')}"
+        urls.append(images.checked(inner))
+    return urls
+
+
 def _content(content: Any) -> str:
     if isinstance(content, list):
+        content = [part for part in content if not (isinstance(part, dict) and part.get("type") in _IMAGE_PARTS)]
         for kind in {str(part.get("type")) if isinstance(part, dict) else "?" for part in content} - {*_TEXT_PARTS}:
-            raise ValueError(f"a message has a part of the type '{kind}', and only text can be sent here")
+            raise ValueError(f"a message has a part of the type '{kind}', and only text and images can be sent")
         content = "\n".join(text_in(part.get("text") or "", "message") for part in content)
     content = text_in(content, "message") if type(content) in (int, float) else content or ""
     if not isinstance(content, str):
@@ -92,6 +106,8 @@ def messages_in(entry: Any, before: Messages) -> Messages:
     role, content = ROLES[named], _content(fields.get("content") or fields.get("value") or fields.get("text"))
     if role == "tool":
         return _results(listed(fields.get("toolresults")) or [entry], before)
+    if isinstance(fields.get("content"), list) and (urls := _images(fields["content"])):
+        return [{"role": role, "content": content, "images": urls}]
     if role != "assistant":
         if not content and role == "user":
             raise ValueError("a user's message has no `content`. Fill it in, or remove it")

@@ -122,11 +122,37 @@ def _puzzle(rng: random.Random) -> Item:
     )
 
 
+_SUBJECTS = """the tides; a bicycle's gears; bread; inflation; a rainbow; vaccines; the Roman roads; a hash table;
+photosynthesis; jazz; earthquakes; a fridge; chess openings; bees; the printing press; sleep; glaciers; a compiler;
+olive oil; lighthouses; the stock market; origami; satellites; coral reefs"""
+_OPEN_QUESTIONS = (
+    "Explain {subject} to a child.",
+    "Write a short poem about {subject}.",
+    "List three surprising facts about {subject}.",
+    "Write two sentences in French about {subject}.",
+    "Begin a detective story in which {subject} matters.",
+    "What do people get wrong about {subject}?",
+    "Write a Python function for {n} quiz questions on {subject}.",
+    "Draft a mail that asks {name} for a talk on {subject}.",
+    "I read {n} pages a day on {subject}. How many is that in {m} days? Show the steps.",
+    "Give a JSON object with {n} tags for an article on {subject}.",
+)
+
+
+def _varied(rng: random.Random) -> Item:
+    """Short, and open enough for a model's answer to have near ties."""
+    subject, name = " ".join(rng.choice(_SUBJECTS.split(";")).split()), rng.choice(_FIRST)
+    return ask(
+        rng.choice(_OPEN_QUESTIONS).format(subject=subject, name=name, n=rng.randrange(3, 40), m=rng.randrange(5, 99))
+    )
+
+
 _MAKERS: dict[str, Callable[[random.Random], Item]] = {
     "extraction": _extraction,
     "routing": _routing,
     "code": _code,
     "puzzle": _puzzle,
+    "varied": _varied,
 }
 
 

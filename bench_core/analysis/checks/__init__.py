@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from bench_core.analysis.checks import conversations, counters, failures, precision, replies, targets, timing
+from bench_core.analysis.checks import contents, conversations, counters, failures, precision, replies, targets, timing
 from bench_core.analysis.checks.check import Check
 from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.summary import Finding, Summary
 
 CHECKS = {
     item.code: item
-    for module in (failures, replies, conversations, counters, timing, precision, targets)
+    for module in (failures, replies, contents, conversations, counters, timing, precision, targets)
     for item in vars(module).values()
     if isinstance(item, Check)
 }
@@ -28,6 +28,10 @@ def judged(item: Evidence, point: Summary) -> Summary:
         )
         if applies and (seen := check.test(item, point)):
             point.findings.append(Finding(check.code, *seen))
+    return conclude(point)
+
+
+def conclude(point: Summary) -> Summary:
     point.verdict = verdict_of(point.findings)
     if point.verdict == "skipped":
         point.because = point.findings[0].message

@@ -119,7 +119,7 @@ def _failed_warm_up(item: Evidence) -> Seen:
 def other_load(item: Evidence, point: Summary) -> Seen:
     rows = item.other_rows[(item.other_rows.phase == "measured") & ~item.other_rows.status.isin(UNJUDGED)]
     failed = rows[rows.status != "ok"]
-    if failed.empty:
+    if failed.empty or item.recipe.is_mix:  # each class has its own checks
         return None
     return severity_if(len(failed) / len(rows) > item.thresholds.errors_invalid), (
         f"{len(failed)} of {len(rows)} requests of the load '{failed.load.iloc[0]}' failed, for example: "

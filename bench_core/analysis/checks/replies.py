@@ -15,11 +15,11 @@ _PREFIX_TOKENS = 6  # two prompts may begin with the same few words by chance
 
 @check("prompts were not of the stated length", since=4)
 def input_length(item: Evidence, point: Summary) -> Seen:
-    ok, limits = item.ok_of_all_loads, item.thresholds
+    ok, limits = item.ok if item.recipe.is_mix else item.ok_of_all_loads, item.thresholds
     off = (ok.input_tokens - ok.input_tokens_asked).abs()
     share = (off / ok.input_tokens_asked).where(off > limits.input_length_tokens)
     if not (share > limits.input_length).any():
-        return _own_prompts_cut(item) or _history_cut(item)
+        return None if not item.recipe.main.generates else _own_prompts_cut(item) or _history_cut(item)
     worst = ok.loc[share.idxmax()]
     return severity_if(share.max() > limits.length_invalid), (
         f"The server counted {worst.input_tokens:,.0f} input tokens where {worst.input_tokens_asked:,.0f} were sent. "
@@ -29,7 +29,7 @@ def input_length(item: Evidence, point: Summary) -> Seen:
 
 def _own_prompts_cut(item: Evidence) -> Seen:
     """A word is at least one token. And prompts of very different sizes do not all have the same count."""
-    ok = item.ok_of_all_loads[["input_tokens", "input_words"]].dropna()
+    ok = (item.ok if item.recipe.is_mix else item.ok_of_all_loads)[["input_tokens", "input_words"]].dropna()
     cut = ok[ok.input_tokens < (1 - item.thresholds.length_invalid) * ok.input_words]
     longest = ok[(ok.input_tokens == ok.input_tokens.max()) & (ok.input_tokens >= _SMALLEST_CONTEXT)]
     if cut.empty and longest.input_words.nunique() > 2 and longest.input_words.max() > 1.2 * longest.input_words.min():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from bench_core.shapes import AnyLoad
 from bench_core.shapes.stage import Stage
 from bench_core.study.recipe import Recipe
-from bench_core.workload.prompts import Materials
+from bench_core.workload.materials import Materials
 
 Stages = dict[str, Stage]  # by the label of each load
 

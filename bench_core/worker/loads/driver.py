@@ -26,15 +26,14 @@ class Driver:
             self._poller = self._client.poller = wire.Poller()
         self._watch = None if in_process else Watch(self._poller)  # in process, the engine's thread stamps tokens
         request_ids = count(config.first_request + 1)
-        self._loops = {
-            label: load.workload.load.loop(Traffic(config, label, self._client, sink, request_ids))
-            for label, load in config.loads.items()
-        }
+        self._traffic = {label: Traffic(config, label, self._client, sink, request_ids) for label in config.loads}
+        self._loops = {label: traffic.workload.load.loop(traffic) for label, traffic in self._traffic.items()}
         self._prepared: list[Loop] = []
 
     async def prepare(self, stages: Stages) -> None:
         self._prepared = [self._loops[label] for label in stages]
         for label, stage in stages.items():
+            self._traffic[label].make_ahead(stage.indexes())
             await self._loops[label].prepare(stage)
 
     async def go(self, start_s: float | None) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import islice
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -17,13 +18,16 @@ from bench_core.worker.clients import Client
 from bench_core.worker.http.response import Response
 from bench_core.worker.loads.config import Config, Sink
 from bench_core.worker.loads.history import History
+from bench_core.worker.operations import fingerprints
 from bench_core.worker.operations.tokens import token_counter
 from bench_core.worker.quotes import without_quotes
 from bench_core.workload import grading
 from bench_core.workload.conversations import Conversations
 from bench_core.workload.files import Item
 from bench_core.workload.prompts import Script, Turn
+from bench_core.workload.schemas import Schemas
 
+_AHEAD_BYTES, _MOST_AHEAD = 1 << 30, 20_000
 _ASKED_AT_MOST = 4  # times, of a graded item whose request fails
 _FAILURE_PAUSE_S = 0.05  # before a user whose turn failed starts another conversation
 
@@ -54,6 +58,8 @@ class Traffic:
         self.traced_s = [arrival.time_s for arrival in own.workload.material.trace]
         self.has_sent = False
         self._script = None if own.workload.load.HAS_TURNS else Script(own.workload)
+        self._ahead: dict[int, Turn] = {}
+        self._schemas = Schemas(own.workload.load.json_schema, *(item.schema for item in own.workload.material.items))
 
     @cached_property
     def conversations(self) -> Conversations:
@@ -70,8 +76,17 @@ class Traffic:
 
     def request(self, index: int) -> Ready:
         assert self._script
-        (turn,) = self._script[index]
-        return self.encode(index, turn, Prompt(turn.messages, turn.tools, turn.marks))
+        turn = self._ahead.pop(index, None) or self._script[index][0]
+        return self.encode(index, turn, Prompt(turn.messages, turn.tools, turn.marks, schema=turn.schema))
+
+    def make_ahead(self, indexes: Iterator[int]) -> None:
+        """Images take long to encode, so they are made before the clock starts, as far as they fit in memory."""
+        room = _AHEAD_BYTES
+        for index in islice(indexes, _MOST_AHEAD) if self._script and self._script.has_images else ():
+            assert self._script
+            turn = self._ahead[index] = self._script[index][0]
+            if (room := room - sum(len(url) for message in turn.messages for url in message.get("images", ()))) < 0:
+                return
 
     def encode(self, conversation: int, turn: Turn, prompt: Prompt, session: str | None = None) -> Ready:
         body = self._operation.body(self._dialect, prompt, turn)
@@ -115,6 +130,8 @@ class Traffic:
             output_tokens_asked=turn.output_tokens,
             input_words=turn.words,
             item=turn.item,
+            inputs=self.workload.load.batch,
+            images=sum(len(message.get("images", ())) for message in turn.messages) or None,
         )
 
     async def exchange(
@@ -147,6 +164,10 @@ class Traffic:
             endpoint.clear_key(row)
         if grader and turn.expected is not None and row.status == "ok":
             row.format_ok, row.correct = grading.grade(grader, reply.answer()[0], turn.expected)
+        if turn.schema and row.status == "ok":
+            row.format_ok, row.schema_ok = self._schemas.judged(turn.schema, reply.answer()[0])
+        if self.workload.load.logprobs and row.status == "ok":
+            fingerprints.record(row, reply, Item(turn.messages).text)
         if self._config.store_text:
             text = reply.answer()[0].encode(errors="replace").decode()
             row.reply = keys.replaced(text, endpoint.hidden | ({endpoint.key: "[key]"} if endpoint.key else {}))

@@ -11,11 +11,12 @@ from bench_core.worker.operations.probe import Probe
 from bench_core.workload.prompts import Turn
 from bench_core.workload.synthetic import PromptSizing
 
-NAMES = ("generation",)
+NAMES = ("generation", "embedding")
 
 
 class Operation(Protocol):
     UNIT: str  # what its throughput counts
+    APIS: tuple[str, ...]  # that can carry it
 
     def check(self, load: Load) -> None:
         """Raises ValueError if the load does not say enough for a request."""

@@ -12,6 +12,7 @@ from bench_core.workload.prompts import Turn
 from bench_core.workload.synthetic import PromptSizing
 
 UNIT = "tokens"
+APIS = ("chat", "completions", "messages", "responses")
 
 
 def check(load: Load) -> None:

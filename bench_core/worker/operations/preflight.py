@@ -28,6 +28,7 @@ from bench_core.workload.synthetic import PromptSizing
 
 PROBE_TOKENS = 4
 LARGER_PROBE_TOKENS = 16  # some hosted models refuse a smaller limit
+_TOP_LOGPROBS = (20, 5)
 _TRIES, _TRIES_IF_BUSY = 3, 8
 _NEEDS_BREAKPOINTS = re.compile(r"gpt-(5\.([6-9]|\d\d)|[6-9])(?!\d)")
 _SHORT_REPLY = "Reply with the one word OK"
@@ -49,7 +50,7 @@ class Preflight:
         self._is_busy = False
 
     async def run(self) -> tuple[Dialect, PromptSizing]:
-        target, endpoint, found = self.server.target, self.server.endpoint, self.server.found
+        target, found = self.server.target, self.server.found
         model = target.model or "" if self.engine else await self.server.model(self.probe.model)
         api, extra = apis.named(target.api), keys.filled(target.extra_body)
         optional: dict[str, Any] = {"ignore_eos": True} if self.recipe.length == "forced" else {}
@@ -69,7 +70,8 @@ class Preflight:
         await self._ask_for_running_usage(dialect, "stream_options" not in extra)
         await self._pin_provider(dialect)
         await self._try_marks_and_tools(dialect)
-        found["request"] = request_body(dialect, Prompt(ask("…").messages), self._probe_tokens)
+        await self._ask_for_logprobs(dialect)
+        request = request_body(dialect, Prompt(ask("…").messages), self._probe_tokens)
         dialect.fields = {
             key: value for key, value in dialect.fields.items() if key not in first
         }  # a point adds its own
@@ -79,22 +81,40 @@ class Preflight:
             refused.append((await self._negotiate(trial, list(sampling)))[1])
         sizing = await self._sizing(dialect, self.probe.longest_input)
         found |= {
-            "model": endpoint.without_key(without_folder(model)),
-            "api_headers": api.HEADERS,
             "length_field": dialect.length_field,
             "forced_length": await self._is_forced(dialect, row),
             "usage": row.token_source == "usage",
             "first_token_s": row.ttft_s or 0,
             "token_s": float(np.nan_to_num(metrics.tpot_of(row))),
             "dropped_by_sampling": [[sampling, names] for sampling, names in zip(samplings, refused, strict=True)],
+        }
+        self._note(dialect, sizing, request)
+        return dialect, sizing
+
+    def _note(self, dialect: Dialect, sizing: PromptSizing, request: dict[str, Any]) -> None:
+        endpoint, found = self.server.endpoint, self.server.found
+        found |= {
+            "model": endpoint.without_key(without_folder(dialect.model)),
+            "api_headers": dialect.module.HEADERS,
             "template_tokens": sizing.overhead if found.get("input_counted_by") else None,
             "tokens_per_word": sizing.per_word,
-            "url": None if target.engine else endpoint.url,
             "proxied": bool(endpoint.proxy),
         }
-        found["request"]["model"] = found["model"]
-        found |= keys.replaced({"request": found["request"], "url": found["url"]}, endpoint.hidden | endpoint.private)
-        return dialect, sizing
+        sent = {
+            "request": request | {"model": found["model"]},
+            "url": None if self.server.target.engine else endpoint.url,
+        }
+        found |= keys.replaced(sent, endpoint.hidden | endpoint.private)
+
+    async def _ask_for_logprobs(self, dialect: Dialect) -> None:
+        """As many as the server gives, if any."""
+        fields_for = getattr(dialect.module, "logprob_fields", None)
+        for count in _TOP_LOGPROBS if fields_for and self.recipe.main.logprobs and not self.engine else ():
+            assert fields_for
+            trial = structs.replace(dialect, fields=fields_for(count) | dialect.fields)
+            if (await self._probe(trial, _short_reply())).status == "ok":
+                dialect.fields = trial.fields
+                return
 
     def _require_model(self, asked: str) -> None:
         """A name that the server lists may be an alias. For any other, it must not answer with another model."""

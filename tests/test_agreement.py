@@ -1,0 +1,110 @@
+"""Whether the answers are the same, on made-up models whose divergence is known."""
+
+import json
+import random
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from random_studies import Article
+from support import closed, codes, everything_in, invoke, measure, reference, study, table_of, write
+
+from bench_core.analysis import divergence
+from bench_core.engines import reference_model
+from bench_core.record.schema import Request
+from bench_core.study.targets import Reference
+from bench_core.worker.operations import fingerprints
+
+MARGIN, QUICK = 0.002, {"notebook": "agreement", "items": 16, "output_tokens": 8, "concurrency": 4}
+
+
+def replies(seed, times=1, top=20, is_loaded=False, items=56, **model):
+    """Of the default design, without a server."""
+    rng, settings, rows, kept = random.Random(f"{seed}{model}{times}"), Reference(**model), [], {}
+    for number, item in enumerate([*range(items)] * times):
+        prompt = f"{seed}/{item}"
+        tokens = reference_model.greedy(prompt, 20, top, settings, is_loaded, rng)
+        entries = [{"token": t.text, "top_logprobs": [{"token": a, "logprob": b} for a, b in t.top]} for t in tokens]
+        reply = SimpleNamespace(logprobs=entries, all_texts=lambda tokens=tokens: [token.text for token in tokens])
+        row = Request(
+            request=number, point="", target="", attempt=1, block=0, repeat=0, worker=0, phase="", status="", sent_s=0
+        )
+        fingerprints.record(row, reply, prompt)
+        kept[number] = {name: getattr(row, name) for name in row.__struct_fields__}
+        rows.append({"request": number, "item": item, "input_tokens": 9, "degenerate": False})
+    return divergence.replies_of(pd.DataFrame(rows), kept)
+
+
+def outcome(seed, **model):
+    noise = {"noise": model.get("noise", 0.01), "top": model.get("top", 20)}
+    return divergence.compared(replies(seed, 2, **noise), replies(seed, **noise | model), MARGIN)
+
+
+@pytest.mark.parametrize("truth", [0.005, 0.05])
+def test_the_divergence_is_near_the_truth(truth):
+    found = outcome(1, divergence=truth)
+    assert found["kl"] == pytest.approx(truth, rel=0.25) and found["verdict"] == "differs"
+
+
+def test_twins_with_numeric_noise_are_the_same_though_some_texts_part():
+    found = [outcome(seed, noise=0.02) for seed in range(3)]
+    assert {each["verdict"] for each in found} == {"same"} and min(each["identical_share"] for each in found) < 0.9
+
+
+def test_one_corrupt_reply_in_ten_is_caught():
+    assert {outcome(seed, corrupt_under_load=0.1, is_loaded=True)["verdict"] for seed in range(3)} == {"differs"}
+
+
+@pytest.mark.parametrize("top", [0, 1, 3])
+def test_few_logprobs_or_none_never_make_twins_differ(top):
+    found = outcome(2, noise=0.02, top=top)
+    assert found["verdict"] != "differs" and found["test"] == ("logprobs" if top else "text")
+
+
+def test_a_server_that_samples_gets_cannot_tell():
+    for top in (0, 20):
+        found = outcome(3, noise=2.0, top=top)
+        assert found["verdict"] == "cannot_tell" and found["reason"]
+
+
+def test_a_study_joins_speed_and_answers_and_never_advises_a_target_that_breaks_under_load():
+    price = {"price": {"per_hour": 1}}
+    targets = [
+        reference("base", ttft="10ms", tpot="2ms") | price,
+        reference("twin", ttft="2ms", tpot="0.5ms", noise=0.005) | price,
+        reference("small", ttft="2ms", tpot="0.5ms", divergence=0.012) | price,
+        reference("broken", ttft="1ms", tpot="0.1ms", corrupt_under_load=0.9) | price,
+    ]
+    report = {"use_cases": [{"name": "chat", "concurrency": 1, "latency": "5s"}], "objective": "throughput"}
+    runs = measure(study(targets, closed(repeats=3), QUICK, report=report), out="run")
+    found = {(each["target"], each["concurrency"]): each["verdict"] for each in runs.summary["agreement"]}
+    assert {key for key, verdict in found.items() if verdict != "same"} == {("small", 1), ("broken", 4)}
+    assert [p["id"] for p in runs.entries if "answers_change_under_load" in codes(p)] == ["f/agreement/broken/c4"]
+    article = Article(runs)
+    assert article.problems == [] and article.claims[0].heading == "The answers of broken changed under load"
+    assert "times the throughput of base, and the answers are the same" in article.text
+    assert "but the answers differ, about as much as 4-bit quantization" in article.text
+    advised = (claim for claim in article.claims[1:] if claim.kind in ("advice", "cost"))
+    assert not any("broken" in claim.heading + claim.text for claim in advised)
+    assert table_of(runs, "agreement", "parted")[0]["Its reply"]
+    assert invoke("verify", "run").exit_code == 0
+
+
+def test_the_gate_fails_a_build_whose_answers_changed():
+    for name, model in {"base": {}, "same": {"noise": 0.005}, "new": {"divergence": 0.05}}.items():
+        measure(study(reference(ttft="1ms", tpot="0.1ms", **model), QUICK | {"concurrency": 1}), out=name)
+    assert invoke("compare", "base", "same").exit_code == 0
+    result = invoke("compare", "base", "new")
+    assert result.exit_code == 3 and "the answers of ref changed" in result.output
+
+
+def test_private_prompts_and_their_replies_are_kept_neither_as_text_nor_as_tokens():
+    write("\n".join(json.dumps({"prompt": f"secret question {n}"}) for n in range(9)), "own.jsonl")
+    targets = [reference("a"), reference("b", logprobs=False)]
+    runs = measure(study(targets, QUICK | {"prompts": "own.jsonl", "concurrency": 1}), out="run")
+    assert b"secret" not in everything_in("run") and runs.requests.reply.isna().all()
+    kept = pd.read_parquet("run/f-agreement/logprobs.parquet")
+    hashes = kept.token_hashes.dropna().explode()
+    assert hashes.nunique() == 9 * 8  # a model of 32 tokens, so that a hash says nothing of which it is
+    (entry,) = (each for each in runs.summary["agreement"] if each["target"] == "b")
+    assert (entry["verdict"], entry["kl"]) == ("same", None) and "weaker test" in entry["reason"]
