@@ -42,7 +42,7 @@ class Commands(click.Group):
     cls=Commands,
     epilog=(
         "Exit status: 0 done; 1 failed or incomplete; 2 bad input, nothing sent; 3 done, but a point is invalid or a "
-        "check found a fault or a regression; 4 compare cannot tell; 130 interrupted."
+        "check found a fault or a regression; 4 compare or predict cannot tell; 130 interrupted."
     ),
 )
 @click.version_option(package_name="benchbook")
@@ -202,6 +202,22 @@ def compare(runs: tuple[Path], metrics: tuple[str], margin: float | None, as_jso
     from bench_core.tools import compare as comparing
 
     return comparing.compare(list(runs), metrics, margin, as_json, markdown)
+
+
+@main.command()
+@click.argument("source", metavar="RUN|TABLE", type=FOLDER)
+@click.option("--loads", type=FOLDER, metavar="FILE", help="A table with a column for each of the next five options.")
+@click.option("--input-tokens", type=int)
+@click.option("--output-tokens", type=int)
+@click.option("--concurrency", type=int, help="Requests in flight.")
+@click.option("--rate", type=float, help="Or requests a second.")
+@click.option("--arrivals", type=click.Choice(["poisson", "constant"]), help="With a rate.  [default: poisson]")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def predict(source: Path, loads: Path | None, as_json: bool, **load: Any) -> int:
+    """Predict loads that were not measured, from a run or a table. Exits 4 if it declines any."""
+    from bench_core.tools import predict as predicting
+
+    return predicting.predict(source, loads, load, as_json)
 
 
 @main.command()

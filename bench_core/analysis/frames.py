@@ -34,6 +34,7 @@ _NESTED = (
     "start_of_repeat",
     "upper_ends",
     "under_load",
+    "mean_times",
 )
 
 

@@ -14,7 +14,18 @@ import msgspec
 import pandas as pd
 from IPython import get_ipython
 
-from bench_core.analysis import agreement, comparisons, convergence, frames, gate, history, limits, own_metrics, rule
+from bench_core.analysis import (
+    agreement,
+    comparisons,
+    convergence,
+    frames,
+    gate,
+    history,
+    limits,
+    own_metrics,
+    rule,
+    split,
+)
 from bench_core.analysis.checks import CHECKS
 from bench_core.analysis.comparisons import METRICS, Comparison, Judge, Pair
 from bench_core.analysis.loading import Run, latest_run, merged, read_run
@@ -175,6 +186,12 @@ class Runs:
     @cached_property
     def _agreement(self) -> list[dict[str, Any]]:
         return agreement.entries(self.whole.sources, self.summaries, self.settings.baseline, self.varies)
+
+    @cached_property
+    def split(self) -> pd.DataFrame:
+        """One row for each load whose mean latency can be split into network, queue, prefill and decode."""
+        rows = split.rows([load for point in self.summaries for load in point.loads])
+        return pd.DataFrame(rows, columns=split.COLUMNS).astype({"id": str})
 
     def advisable(self, points: pd.DataFrame) -> pd.DataFrame:
         """Without the targets whose answers change under load."""

@@ -17,6 +17,7 @@ from bench_core.analysis import (
     over_time,
     resources,
     speed,
+    split,
     timing_error,
 )
 from bench_core.analysis.evidence import Evidence
@@ -68,7 +69,7 @@ def summarise(item: Evidence) -> Summary:
         figures |= over_time.windows(item, figures)
     figures |= timing_error.figures(item, figures)
     figures |= needs.withheld(item, figures)
-    figures |= resources.bandwidth(figures)
+    figures |= resources.bandwidth(figures) | split.figures(item, figures)
     estimates = speed.estimates(item, figures, figures.pop("per_repeat"))
     summary = checks.judged(item, Summary(**plain(figures), metrics=estimates))
     summary.witnesses = cross_checks.outcomes(item, summary) if summary.requests_ok else {}

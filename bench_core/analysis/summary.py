@@ -140,6 +140,7 @@ class Summary(Struct, kw_only=True):
     connect_p50_s: Annotated[Real, Quantity("Connect p50", "s")]
     tls_p50_s: Annotated[Real, Quantity("TLS handshake", "s")]
     round_trip_s: Annotated[Real, Quantity("Round trip", "s", says.ROUND_TRIP)]
+    mean_times: dict[str, Any] = {}  # from which its latency is split
 
     # Rates
     decode_tok_s: Annotated[Real, Quantity("Decode speed", "tok/s", says.DECODE, "higher")]

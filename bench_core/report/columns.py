@@ -33,6 +33,8 @@ QUANTITIES = summary.QUANTITIES | {
     "difference": Quantity("Difference", "share"),
     "identical_share": Quantity("Identical replies", "share"),
     "top_token_share": Quantity("Same likeliest token", "share"),
+    **{f"{part}_s": Quantity(part.capitalize(), "s") for part in ("network", "queue", "prefill", "decode")},
+    "total_s": Quantity("Mean latency", "s", "", "lower"),
     "at_once": Quantity("Concurrency"),
     "failed_share": Quantity("Failed", "share", "", "lower"),
     "max_users": Quantity("Most users met"),

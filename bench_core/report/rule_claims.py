@@ -15,6 +15,7 @@ from bench_core.analysis.summary import Summary
 from bench_core.report import words
 from bench_core.report.claims import Claim
 from bench_core.report.figure import COLOURS
+from bench_core.report.reasons import explained
 from bench_core.report.sentences import Telling, size_of, wording
 from bench_core.study.model import ReportSettings
 
@@ -53,9 +54,11 @@ def state(page: "Page", runs: Runs, rule: Rule, metrics: Sequence[str], name: st
     is_news = {m for m, pairs in beside.items() if m == metrics[0] or any(pair.outcome == LOST for pair in pairs)}
     is_news |= set(beside) if rule.kind != MAJORITY else set()
     at = len(text) - text[-1].startswith("Measured at")
-    text[at:at] = [sentence for metric, sentence in further.items() if metric in is_news]
+    reason, parts = explained(runs, told.typical(), rule.metric) if rule.kind in (MAJORITY, DEPENDS) else ("", [])
+    news = [sentence for metric, sentence in further.items() if metric in is_news]
+    text[at:at] = [*([told.why(reason)] if reason else []), *news]
     more = [told.example(), *(sentence for metric, sentence in further.items() if metric not in is_news)]
-    _table(page, runs.settings, told, every, name)
+    _table(page, runs.settings, told, every, parts, name)
     if rule.kind != UNTESTED:
         _chart(page, runs, told, name)
     varied = runs.varies[told.points[0].family] if told.factor == "target" else rule.across
@@ -94,23 +97,27 @@ def _number(pair: Pair) -> dict[str, Any]:
     }
 
 
-def _table(page: "Page", settings: ReportSettings, told: Telling, every: dict[str, list[Pair]], name: str) -> None:
-    rows = []
-    for metric, pairs in every.items():
-        for pair in pairs:
-            row: dict[str, Any] = {
-                "id": pair.a.id,
-                "b": pair.b.id,
-                "first": told.side(pair.a),
-                "second": told.side(pair.b),
-            }
-            row |= {"at": told.setting(pair.a) or None, "what": wording(metric, pair.a).noun.capitalize()}
-            gap = told.size([pair]).replace(" times", "")
-            rows.append(row | {"values": told.values(pair, metric), "gap": gap, "outcome": _OUTCOMES[pair.outcome]})
+def _table(
+    page: "Page", settings: ReportSettings, told: Telling, every: dict[str, list[Pair]], parts: list[Any], name: str
+) -> None:
+    """`parts` are further rows, about the typical pair."""
+
+    def sides(pair: Pair) -> dict[str, Any]:
+        names = {"first": told.side(pair.a), "second": told.side(pair.b), "at": told.setting(pair.a) or None}
+        return {"id": pair.a.id, "b": pair.b.id} | names
+
+    rows = [
+        sides(pair)
+        | {"what": wording(metric, pair.a).noun.capitalize(), "values": told.values(pair, metric)}
+        | {"gap": told.size([pair]).replace(" times", ""), "outcome": _OUTCOMES[pair.outcome]}
+        for metric, pairs in every.items()
+        for pair in pairs
+    ]
+    rows += [sides(told.typical()) | part for part in parts]
     columns = {"first": "This", "second": "Against", "at": "At", "what": "Metric", "values": "Measured"}
     of_gap = "Ratio" if "accuracy" not in every else "Difference" + " or ratio" * (len(every) > 1)
     columns |= {"gap": of_gap, "outcome": "This one is"}
-    note = "Times are medians, and brackets hold the 95% interval. "
+    note = f"Times are medians{' unless marked' * bool(parts)}, and brackets hold the 95% interval. "
     if "accuracy" in every:
         points = f"{100 * settings.accuracy_margin:g} points"
         note += f"Accuracy is better or worse if its whole interval is over {points} from 0. "

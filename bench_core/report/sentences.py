@@ -279,12 +279,20 @@ class Telling:
         others = f"; the other {'one' if rest == 1 else rest} showed no clear difference" if rest else ""
         return _opening(f"{self.ahead} had {' and '.join(parts)}{others}.", self.factor)
 
-    def example(self) -> str:
+    def typical(self) -> Pair:
         """The middle one of the pairs that make the rule, and not the largest."""
         pairs = sorted(
             self.rule.of(WON) or self.rule.pairs, key=lambda pair: pair.found.ratio or pair.found.difference or 0
         )
-        pair = pairs[(len(pairs) - 1) // 2]
+        return pairs[(len(pairs) - 1) // 2]
+
+    def why(self, reason: str) -> str:
+        where = self.where(self.typical())
+        lead = f"In a typical pair that {self.ahead} won" if len(self.rule.of(WON)) > 1 else f"Where {self.ahead} won"
+        return f"{lead} ({where}), {reason}" if where and len(self.rule.pairs) > 1 else _capital(reason)
+
+    def example(self) -> str:
+        pair, pairs = self.typical(), self.rule.of(WON) or self.rule.pairs
         where = f" ({self.where(pair)})" if self.where(pair) else ""
         lead = f"In the pair with the median gap{where}, " if len(pairs) > 2 else f"In one pair{where}, "
         if len(self.rule.pairs) == 1:

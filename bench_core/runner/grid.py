@@ -33,6 +33,7 @@ _IN_IDS = {
     "time_scale": "x",
     "task": "",
     "traffic": "",
+    "design": "",
 }
 
 

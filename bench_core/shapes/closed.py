@@ -20,6 +20,7 @@ class Closed(Load, frozen=True, tag="closed"):
 
     streams: Streams
     requests: Count | None = None
+    at_least: int = 0  # measured requests that are sent even if `duration_s` is over
 
     BASIS: ClassVar[str] = "steady"
 
@@ -60,13 +61,15 @@ class Closed(Load, frozen=True, tag="closed"):
         return [part(worker, workers) for worker in range(workers)]
 
     def loop(self, traffic: Traffic) -> Loop:
-        return StreamsLoop(traffic, traffic.reply_s, self.duration_s)
+        return StreamsLoop(traffic, traffic.reply_s, self.duration_s, self.at_least)
 
 
 class StreamsLoop:
-    def __init__(self, traffic: Traffic, ramp_s: float = 0.0, duration_s: float | None = None) -> None:
+    def __init__(
+        self, traffic: Traffic, ramp_s: float = 0.0, duration_s: float | None = None, at_least: int = 0
+    ) -> None:
         """`duration_s` counts from the first measured send."""
-        self._traffic, self._ramp_s, self._duration_s = traffic, ramp_s, duration_s
+        self._traffic, self._ramp_s, self._duration_s, self._at_least = traffic, ramp_s, duration_s, at_least
         self._senders: list[Sender] = []
 
     async def prepare(self, stage: Stage) -> None:
@@ -100,7 +103,8 @@ class StreamsLoop:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(traffic.halted.wait(), pause_s)
             following = next(self._indexes, None)
-            if following is None or (self._deadline is not None and perf_counter() >= self._deadline):
+            is_over = self._deadline is not None and perf_counter() >= self._deadline
+            if following is None or (is_over and following >= self._at_least):
                 return
             index, request = following, traffic.request(following)
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from bench_core.study import places
 from bench_core.study.fields import Count, Duration, Grid, LocalPath, Name, Positive, Share, Strict, problem
+from bench_core.study.parameters import Limits
 from bench_core.study.scenario import PinnedScenario
-from bench_core.study.targets import Family, Target
+from bench_core.study.targets import Family, Price, Target
 
 
 class Budget(Strict):
@@ -66,6 +67,24 @@ class UseCase(Strict):
     context: Count | None = None
 
 
+class Demand(Strict):
+    """The traffic to size a deployment for."""
+
+    rate: Positive  # requests a second, at the peak
+    input_tokens: Count
+    output_tokens: Annotated[int, Field(ge=2, le=2_000_000)]
+    slo: Limits
+    headroom: Annotated[float, Field(ge=0, lt=1)] = 0.3  # the share of each server's capacity that is left unused
+    api: Price | None = None  # to compare with, beside any target that is priced by the token
+
+    @field_validator("api")
+    @classmethod
+    def _is_by_token(cls, price: Price | None) -> Price | None:
+        if price and price.input_per_mtok is None:
+            raise problem("give input_per_mtok and output_per_mtok")
+        return price
+
+
 class ReportSettings(Strict):
     """What the report asks of the record. None of it affects measuring."""
 
@@ -79,6 +98,7 @@ class ReportSettings(Strict):
     factors: Grid[Name] | None = None
     quality_bar: Share | None = None
     accuracy_margin: Share = 0.03
+    demand: Demand | None = None
 
 
 class Study(Strict):

@@ -9,7 +9,7 @@ from bench_core.study import notebook_file, workspace
 from bench_core.study.fields import OWN_RUN_VARIABLE
 from bench_core.study.model import Study
 
-ACROSS_TARGETS = ("compare", "scaling", "deploy", "history")  # the notebooks that go with the report's
+ACROSS_TARGETS = ("compare", "scaling", "deploy", "sizing", "history")  # they go with the report's notebook
 # How the fingerprints of earlier releases' notebooks begin. `benchbook init` has left copies of them in workspaces.
 _RELEASED = """
 bb74d67bf52f 453c4cbf81c5 9a7c36ea66f5 342df8f8bba6 3f74e1c71fc9 4cd5c7a7bbeb 2eb48a1d484c 781bdde7f908 390faa7952f2

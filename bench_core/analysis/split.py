@@ -1,0 +1,65 @@
+"""A point's mean latency, split into network, queue, prefill and decode. The parts sum to the whole."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from bench_core.analysis.evidence import Evidence
+from bench_core.analysis.speed import Figures
+from bench_core.analysis.summary import Summary
+
+PARTS = {"network_s": "network", "queue_s": "queueing", "prefill_s": "prefill", "decode_s": "decoding"}
+COLUMNS = ["id", *PARTS, "first_token_s", "total_s", "source"]
+BY_SERVER, ESTIMATED = "the server's own times", "estimated from a lone request"
+
+
+def figures(item: Evidence, known: Figures) -> Figures:
+    """What the point alone can tell. Only the split of the time to the first token needs the server's word."""
+    ok, counted = item.ok, [block.counted.change for block in item.blocks if block.counted]
+    if known["ttft_p50_s"] is None or ok.empty or ok.ttft_s.isna().any() or known.get("counted_times"):
+        return {}
+    wait_s, network_s, prefill_s = ok.ttft_s.mean(), known["round_trip_s"] or 0.0, None
+    sent, server = item.rows[item.rows.status == "ok"], pd.DataFrame(counted).sum(skipna=False)
+    if (
+        {"queue_s", "prefill_s"} <= {*server.dropna().index}
+        and server.get("requests") == len(sent)
+        and item.other_rows.empty
+    ):
+        prefill_s = server["prefill_s"] / len(sent)  # the counters hold the warm-ups too
+        network_s = max(sent.ttft_s.mean() - server["queue_s"] / len(sent) - prefill_s, 0)
+    elif ok.engine_prefill_s.notna().all():
+        prefill_s = ok.engine_prefill_s.mean()
+    times = {"first_token_s": wait_s, "network_s": min(network_s, wait_s), "prefill_s": prefill_s}
+    return {"mean_times": times | {"decode_s": ok.latency_s.mean() - wait_s}}
+
+
+def _likeness(point: Summary) -> tuple[Any, ...]:
+    return (
+        point.label,
+        point.run,
+        point.input_tokens,
+        str(point.input_spread),
+        point.shared_tokens,
+        point.setup["cache"],
+    )
+
+
+def _lone(points: Sequence[Summary]) -> dict[tuple[Any, ...], Summary]:
+    return {_likeness(p): p for p in points if p.concurrency == 1 and p.input_tokens and p.is_usable and p.mean_times}
+
+
+def rows(points: Sequence[Summary]) -> list[dict[str, Any]]:
+    """Of the points that can be split. Queueing is what a first token took beyond its network and prefill."""
+    lone, found = _lone([point for point in points if not point.classes]), []
+    for point in (point for point in points if point.is_usable and point.mean_times):
+        times, alone = point.mean_times, point if point.concurrency == 1 and not point.classes else None
+        prefill_s, source = times["prefill_s"], BY_SERVER
+        if prefill_s is None and (alone := alone or lone.get(_likeness(point))):
+            prefill_s, source = alone.mean_times["first_token_s"] - alone.mean_times["network_s"], ESTIMATED
+        if prefill_s is not None:
+            left_s = times["first_token_s"] - times["network_s"]
+            parts = {"prefill_s": min(prefill_s, left_s), "queue_s": max(left_s - prefill_s, 0)}
+            total = {"total_s": times["first_token_s"] + times["decode_s"], "source": source}
+            found.append({"id": point.id} | times | parts | total)
+    return found
