@@ -110,7 +110,7 @@ def _agreed() -> bool:
 
 
 @main.command()
-@click.argument("url")
+@click.argument("url", required=False)
 @click.option("--model", help="Needed if the server has several.")
 @click.option(
     "--api", help="chat, completions, messages, responses, embeddings or rerank.  [default: as the URL ends, or chat]"
@@ -118,31 +118,35 @@ def _agreed() -> bool:
 @click.option("--concurrency", default="1,8,32", show_default=True, help="Requests at once, for each point.")
 @click.option("--input-tokens", default=256, show_default=True)
 @click.option("--output-tokens", default=128, show_default=True)
-@click.option("--requests", type=int, help="Measured requests in each repeat.  [default: 4 a stream, at least 8]")
-@click.option("--warmup", type=int, help="Requests before those.  [default: 1 a stream, at least 2]")
+@click.option("--requests", type=int, help="Measured requests in each repeat.  [default: 4 × concurrency, at least 8]")
+@click.option("--warmup", type=int, help="Requests before those.  [default: the concurrency, at least 2]")
 @click.option("--repeats", default=3, show_default=True)
 @click.option("--api-key-env", metavar="NAME", help="The environment variable that holds the key.")
 @click.option(
     "--metrics-url", multiple=True, metavar="URL", help="The server's Prometheus page, to cross-check the counts."
 )
+@click.option("--report", "with_pages", is_flag=True, help="Also write the article, its charts and the page.")
 @out_option
 def quick(
-    url: str,
+    url: str | None,
     model: str | None,
     api: str | None,
     concurrency: str,
     api_key_env: str | None,
     metrics_url: tuple[str],
+    with_pages: bool,
     out: Path | None,
     **numbers: int | None,
 ) -> int:
-    """Benchmark one endpoint."""
+    """Benchmark one endpoint. With no URL, the one that runs on this machine at a usual port."""
     from bench_core.runner import orchestration
     from bench_core.runner.plan import draft
-    from bench_core.study.quick import quick_study
+    from bench_core.study.quick import local_server, quick_study
 
-    loaded = quick_study(url, model, api, api_key_env, list(metrics_url), concurrency, numbers)
-    return orchestration.start(draft(loaded), out)
+    if api_key_env and not url:
+        raise BadInput("give the URL too, so that your key goes only where you mean it to.")
+    loaded = quick_study(url or local_server(), model, api, api_key_env, list(metrics_url), concurrency, numbers)
+    return orchestration.start(draft(loaded), out, with_pages=with_pages)
 
 
 @main.command()

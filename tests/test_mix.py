@@ -66,7 +66,7 @@ def test_alone_shows_what_the_mix_and_a_schema_cost_a_class():
     assert float(cost["chat", "time to first token"].split("×")[0]) > 2
     assert len(table_of(runs, "mix", "schema-cost")) == 2
     (schemas,) = table_of(runs, "mix", "schemas")
-    assert float(schemas["Fit the schema (%)"]) == 100 and float(schemas["TTFT of its first use (ms)"]) > 0
+    assert float(schemas["Share that fit the schema (%)"]) == 100 and float(schemas["TTFT of its first use (ms)"]) > 0
 
 
 @pytest.mark.parametrize("api", ["chat", "messages", "responses"])

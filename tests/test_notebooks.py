@@ -31,9 +31,11 @@ from support import (
 )
 
 import bench_core
+from bench_core.engines.server import free_port
 from bench_core.errors import BadInput
 from bench_core.record import folder
-from bench_core.study import notebook_file
+from bench_core.runner.plan import draft
+from bench_core.study import notebook_file, quick
 from bench_core.tools.verify import verify
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -217,6 +219,28 @@ def test_quick_with_a_refused_key_says_one_thing_and_leaks_nothing(serve, monkey
     assert output.count("MY_KEY") == 1
     assert b"hush-0123456789" not in everything_in("run") + output.encode()
     assert invoke("plan", "run/study.yaml").exit_code == 0
+
+
+def test_quick_finds_a_local_server_prints_its_answer_and_writes_the_pages_only_if_asked(serve, monkeypatch):
+    first, second = serve(), serve()
+    options = ("--concurrency", 1, "--repeats", 1, "--output-tokens", 8)
+    monkeypatch.setattr(quick, "USUAL_PORTS", {free_port(): "none"})
+    assert "Give its address" in invoke("quick").output
+    quick.USUAL_PORTS[first.server_port] = "first"
+    said = invoke("quick", *options, "--out", "brief").output
+    assert "Throughput" in said and "benchbook report brief" in said and not list(Path("brief").rglob("*.ipynb"))
+    assert invoke("verify", "brief").exit_code == 0
+    quick.USUAL_PORTS[second.server_port] = "second"
+    assert "several servers" in invoke("quick").output and not second.seen
+    assert "Report: whole/index.html" in command("quick", second.url, *options, "--report", "--out", "whole")[1]
+
+
+@pytest.mark.parametrize("api", ["embeddings", "rerank"])
+def test_quick_takes_embeddings_and_rerank(api):
+    (point, *_) = draft(
+        quick.quick_study(f"localhost:1/v1/{api}", None, None, None, [], "1", {"output_tokens": 8})
+    ).points
+    assert (point.notebook, point.recipe.main.batch) == ("embeddings", 1)
 
 
 def test_a_notebook_of_one_s_own_and_measuring_again_from_a_run(serve):

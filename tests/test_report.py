@@ -124,10 +124,11 @@ def test_every_section_copes_with_no_figures(shown, rows):
 
 
 SMALL = "output_tokens=8 warmup=1 requests=2 repeats=2"
+FEW = "concurrency=1 items=8 output_tokens=5"
 SCALED = {
     "gpu-grid": (
-        {"concurrency": f"concurrency=[1,2] {SMALL}", "long-prompts": f"concurrency=1 {SMALL}"},
-        ["comparison", "ceiling", "use-cases"],
+        {"concurrency": f"concurrency=[1,2] {SMALL}", "long-prompts": f"concurrency=1 {SMALL}", "agreement": FEW},
+        ["comparison", "ceiling", "use-cases", "agreement"],
     ),
     "single-gpu": (
         {
@@ -141,6 +142,7 @@ SCALED = {
             "concurrency": f"concurrency=1 {SMALL}",
             "prefix_cache": f"input_tokens=64 shared_tokens=32 {SMALL}",
             "reasoning": SMALL,
+            "agreement": FEW,
         },
         ["comparison", "prefix-cache", "reasoning"],
     ),
@@ -154,6 +156,7 @@ SCALED = {
             "load": f"concurrency=2 {SMALL}",
             "sampling": SMALL,
             "prefix_cache": SMALL,
+            "agreement": FEW,
             "quality": "items=2 output_tokens=8",
         },
         ["phases", "prefix-cache", "decision"],

@@ -18,6 +18,7 @@ _FEWEST_BREAKS = 2
 _NOT_GREEDY = 0.05  # of the positions
 _EARLY_WORDS, _EARLY_SHARE = 3, 0.25  # rounding parts a few texts in a hundred this soon
 _TEXT_MARGIN = 0.05
+_PLACES = 6  # the stored logprobs are too coarse for more
 
 
 class Said(NamedTuple):
@@ -147,8 +148,14 @@ def _by_logprobs(pairs: Pairs, control: Pairs, margin: float) -> dict[str, Any]:
         reason = "the baseline differs too much from itself"
     elif (high or value) <= usual + margin and breaks <= usual_breaks:
         verdict, reason = SAME, ""
-    measured = {"kl": value, "kl_low": low and max(low, 0), "kl_high": high, "control_kl": usual, "breaks": breaks}
-    return measured | {"verdict": verdict, "reason": reason or None, "top_token_share": float(np.mean(same_top))}
+    sizes = {"kl": value, "kl_low": low, "kl_high": high, "control_kl": usual}
+    measured = {name: size and round(max(size, 0), _PLACES) for name, size in sizes.items()}
+    return measured | {
+        "breaks": breaks,
+        "verdict": verdict,
+        "reason": reason or None,
+        "top_token_share": float(np.mean(same_top)),
+    }
 
 
 def _by_text(pairs: Pairs, control: Pairs, noisy: float, why: str) -> dict[str, Any]:

@@ -97,5 +97,5 @@ def read_measurements(path: Path) -> pd.DataFrame:
     if rows.target.isna().any() and rows.target.notna().any():
         raise BadInput(f"{path.name}: some rows name their target and some do not. Name it in every row.")
     rate = rows.rate.fillna(rows.concurrency / (rows.ttft_s + rows.tpot_s * (rows.output_tokens - 1)))
-    known = {"target": rows.target.fillna("table"), "throughput_tok_s": rate * rows.output_tokens}
+    known = {"target": rows.target.astype(object).fillna("table"), "throughput_tok_s": rate * rows.output_tokens}
     return rows.assign(**known, is_median=is_median, slots=np.nan, streaming_peak=np.nan)

@@ -251,7 +251,7 @@ class Summary(Struct, kw_only=True):
 
     # A class of a mix; embeddings and rerank; replies that were kept to be compared
     share: Annotated[Real, Quantity("Share", "share")]
-    schema_ok_share: Annotated[Real, Quantity("Fit the schema", "share", "", "higher")] = None
+    schema_ok_share: Annotated[Real, Quantity("Share that fit the schema", "share", "", "higher")] = None
     inputs_per_s: Annotated[Real, Quantity("Input rate", "inputs/s", "", "higher")] = None
     input_tok_s: Annotated[Real, Quantity("Input throughput", "tok/s", "", "higher")] = None
     cost_per_input_mtok: Annotated[Real, Quantity("Cost per million input tokens", "money", "", "lower")] = None

@@ -16,7 +16,8 @@ def fewest_to_show(attainment: float) -> int:
 def _load(step: Summary) -> str:
     if step.users:
         return words.counted(step.users, "user")
-    return f"{words.plain(step.rate_rps or words.rounded(step.offered_rps or 0))} requests/s"
+    rate = step.rate_rps or words.rounded(step.offered_rps or 0)
+    return f"{words.plain(rate)} request{'s' * (rate != 1)}/s"
 
 
 def _count(step: Summary) -> int:

@@ -188,8 +188,9 @@ class Drawing:
             caption += f" Not drawn: {words.counted(self.left_out, 'more panel')}. The tables hold all values."
         if named := [len(ax.get_yticks()) for ax in self.axes if ax.yaxis.units is not None]:
             rows = math.ceil(len(self.panels) / self.columns)
+            room = 0.8 + 0.4 * any(ax.get_legend() for ax in self.axes)
             lines = max(text.get_text().count("\n") for ax in self.axes for text in ax.get_yticklabels())
-            self.canvas.set_figheight((_ROW_INCHES * (1 + 0.6 * lines) * max(named) + 0.8) * rows + 0.5)
+            self.canvas.set_figheight((_ROW_INCHES * (1 + 0.6 * lines) * max(named) + room) * rows + 0.5)
         self.canvas.suptitle(textwrap.fill(title, int(self.width * 9.5)), x=0.01, ha="left", fontweight="bold", size=11)
         mark = textwrap.fill(words.visible(mark), int(self.width * 16))
         self.canvas.supxlabel(mark, x=0.01, ha="left", fontsize=7.5, color="#50555c")

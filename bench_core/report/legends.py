@@ -5,11 +5,13 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
 
 from bench_core.report import columns as naming
 from bench_core.report import words
 
 _MOST_DIRECT, _LONGEST_DIRECT = 6, 24
+_BELOW_INCHES = 0.5  # which leaves room for the ticks and the label of the axis
 _FAR_RIGHT = 0.75  # of a panel's width
 _LINE_SHARE = 0.105  # of a panel's height, that one label takes
 
@@ -75,7 +77,8 @@ def place_below(ax: Any, part: pd.DataFrame, colours: dict[str, str], inches: fl
         title = naming.quantity(title).label
     texts = [" " + textwrap.fill(words.visible(name), 60) for name in names]
     across = max(1, min(4, int(inches * 11 // (max(map(len, texts), default=0) + 6))))
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.22), "ncols": across}
+    below = ax.transAxes + ScaledTranslation(0, -_BELOW_INCHES, ax.figure.dpi_scale_trans)
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below, "ncols": across}
     ax.legend(marks, texts, title=title or None, frameon=False, fontsize=8, title_fontsize=8, **place)
 
 

@@ -66,12 +66,13 @@ def _table(runs: Runs, points: pd.DataFrame, name: str, title: str) -> Table:
         figures.insert(figures.index("accuracy"), "longest_gap_s")
     if points.stopped_because.notna().any():
         figures[-2:-2] = ["repeats", "stopped_because"]
+    columns = words.keys(points, "concurrency") | ({"name": None} if any(point.classes for point in behind) else {})
+    points, columns = words.by_class(points, columns)
     rows = [
         row | {key: row[key] or None for key in counts[1:]} | {"because": in_words(point)}
         for row, point in zip(points.to_dict("records"), behind, strict=True)
     ]
-    columns = words.keys(points, "concurrency") | ({"name": None} if any(point.classes for point in behind) else {})
-    table = build(name, title, rows, columns | dict.fromkeys(figures), "", behind)
+    table = build(name, title, rows, columns | {key: None for key in figures if key not in columns}, "", behind)
     table.is_index = True
     return table
 

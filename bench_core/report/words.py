@@ -38,11 +38,13 @@ _PHRASES = {
     "name": "{}",
     "family": "{}",
     "gpus": "{} GPUs",
+    "slots": "{} slots",
 }
 _FACTORS = {
     "batch": "batch size",
     "gpus": "GPU count",
     "gpu": "GPU",
+    "slots": "number of slots",
     "params_b": "size",
     "speculative": "speculative decoding",
 }
@@ -211,8 +213,8 @@ def _phrase(key: str, value: Any) -> str:
         return ", ".join(f"{name} {item}" for name, item in value.items()) or "default sampling"
     if not known(value):
         return ""
-    if key in ("users", "gpus") and value == 1:
-        return _PHRASES[key].format(1).removesuffix("s")
+    if key in ("users", "gpus", "slots", "rate_rps") and value == 1:
+        return _PHRASES[key].format(1).removesuffix("s") if key != "rate_rps" else "1 request/s"
     text = f"{value:,g}" if isinstance(value, Real) and not isinstance(value, bool) else str(value)
     return _PHRASES[key].format(text) if key in _PHRASES else f"{key.replace('_', ' ')} {text}"
 
@@ -239,6 +241,15 @@ def varying(points: pd.DataFrame, without: Sequence[str] = ()) -> list[str]:
     keys = [key for key in settings_of(points) if key in points and key not in without]
     rows = points[[key for key in (*keys, *_SPREADS.values()) if key in points]].to_dict("records")
     return [key for key in keys if len({_phrase(key, level(row, key)) for row in rows}) > 1]
+
+
+def by_class(rows: pd.DataFrame, columns: dict[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """For a table of loads. A class of a mix is named with the lengths that it had, since one may be only a limit."""
+    if rows.share.isna().all():
+        return rows, columns
+    kept = {key: label for key, label in columns.items() if key not in (*_SPREADS, "name", "rate_rps")}
+    rows = rows.assign(lengths=[lengths(rows.iloc[[at]]) for at in range(len(rows))])
+    return rows, kept | {"rate_rps": "Requests/s of the mix", "name": "Class", "lengths": None}
 
 
 def keys(points: pd.DataFrame, *always: str, without: Sequence[str] = ()) -> dict[str, Any]:

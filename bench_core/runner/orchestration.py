@@ -21,12 +21,13 @@ T = TypeVar("T")
 INTERRUPTED = 130
 
 
-def start(plan: Draft, out: Path | None, earlier: Manifest | None = None) -> int:
+def start(plan: Draft, out: Path | None, earlier: Manifest | None = None, with_pages: bool = True) -> int:
+    """Without pages no notebook is executed, and the answer is only printed."""
     run, manifest = pinning.pin(plan, out, earlier)
     say(preview.describe(plan, with_commands=False), error=True)
     for note in untuned(plan):
         say(f"Note: {note}", error=True)
-    return _orchestrate(run, manifest, plan, lifecycle.parts_of(manifest))
+    return _orchestrate(run, manifest, plan, lifecycle.parts_of(manifest), with_pages)
 
 
 def resume(run: Path) -> int:
@@ -52,24 +53,29 @@ def resume(run: Path) -> int:
     return _orchestrate(run, manifest, plan, parts)
 
 
-def _orchestrate(run: Path, manifest: Manifest, plan: Draft, parts: list[tuple[str, str]]) -> int:
+def _orchestrate(
+    run: Path, manifest: Manifest, plan: Draft, parts: list[tuple[str, str]], with_pages: bool = True
+) -> int:
     say(f"Run folder: {terminal.shown(run)}", error=True)
+    kernel = publishing.report_kernel(pinning.report_notebook(plan.study), [run], run, {}, is_own_run=True)
     with (
         lifecycle.alive(run, manifest),
         _stoppable(run, manifest) as was_stopped,
-        publishing.report_kernel(pinning.report_notebook(plan.study), [run], run, {}, is_own_run=True) as start_report,
+        kernel if with_pages else contextlib.nullcontext() as start_report,
     ):
         problems, reached = [], 0.0
 
         def tick() -> None:
             nonlocal reached
+            if with_pages:
+                publishing.preload()
             show(state := progress.read(run, plan.points, reached))
             reached = state.share
 
         with terminal.progress_display() as show:
             for family, scenario in parts:
                 if not was_stopped() and not _is_spent(run, manifest):
-                    work = _measuring(run, manifest, plan, family, scenario)
+                    work = _measuring(run, manifest, plan, family, scenario, with_pages)
                     problems.append(_in_thread(work, tick))
         lifecycle.conclude(run, manifest, next(filter(None, problems), None))
         status = publishing.finish(run, manifest, start_report)
@@ -90,11 +96,13 @@ def _is_spent(run: Path, manifest: Manifest) -> bool:
     return any(end.status == "budget" for end in lifecycle.ends(run, manifest))
 
 
-def _measuring(run: Path, manifest: Manifest, plan: Draft, family: str, name: str) -> Callable[[], str | None]:
+def _measuring(
+    run: Path, manifest: Manifest, plan: Draft, family: str, name: str, with_pages: bool
+) -> Callable[[], str | None]:
     part, scenario = run / folder.part_name(family, name), plan.study.scenario(name)
     part.mkdir(exist_ok=True)
     source = pinning.notebook_of(scenario)
-    if source is None:  # the pinned recipes say what to send
+    if source is None or not with_pages:  # the pinned recipes say what to send
         return lambda: measure_part(run, manifest, family, name)
     values = scenario.values(part)
     values |= {"seed": plan.study.seed, "budget": plan.study.budget and plan.study.budget.model_dump(exclude_none=True)}
@@ -120,7 +128,6 @@ def _in_thread(work: Callable[[], T], tick: Callable[[], None]) -> T:
     pool = ThreadPoolExecutor(1)
     future = pool.submit(work)
     while not wait([future], timeout=1).done:
-        publishing.preload()
         tick()
     pool.shutdown()
     return future.result()

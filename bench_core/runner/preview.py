@@ -182,8 +182,8 @@ def describe(plan: Draft, with_commands: bool = True) -> str:
     lines = [
         listing(study, plan.points),
         f"Requests: {_between(least.requests, most.requests)}{more}; plus a few probes for each target",
-        f"Tokens: about {_between(least.tokens_in, most.tokens_in)} in and at most "
-        f"{_between(least.tokens_out, most.tokens_out)} out",
+        f"Tokens: about {_between(least.tokens_in, most.tokens_in)} in"
+        + f" and at most {_between(least.tokens_out, most.tokens_out)} out" * bool(most.tokens_out),
         f"Cost: {'; '.join(filter(None, [known, unknown])) or 'none'}",
         f"Duration: about {duration}{assumed}; plus reading prompts and starting servers",
         f"Disk: about {_megabytes(most.requests, most.tokens_out)} MB",

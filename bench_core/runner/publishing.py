@@ -5,12 +5,15 @@ import gc
 import importlib
 import json
 import os
+import shlex
 import shutil
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
 
 from bench_core.errors import BadInput, Explained
 from bench_core.record import folder, rebuilt
@@ -22,6 +25,7 @@ from bench_core.study import loader, trusted
 from bench_core.study.fields import OWN_RUN_VARIABLE
 
 if TYPE_CHECKING:
+    from bench_core.analysis.runs import Runs
     from bench_core.analysis.summary import Summary
     from bench_core.report.table import Table
 
@@ -64,12 +68,14 @@ def remove_exports(place: Path) -> None:
     (place / "claims.json").unlink(missing_ok=True)
 
 
-def finish(run: Path, manifest: Manifest, start_report: StartReport) -> int:
-    """Writes the summary, the pages and the hashes. Returns the exit status."""
+def finish(run: Path, manifest: Manifest, start_report: StartReport | None) -> int:
+    """Writes the summary, any pages and the hashes. Returns the exit status."""
     remove_exports(run)
     try:
-        answer = _summarize([run], run, {})
-        status = _publish(answer, [run], run, {}, start_report, lifecycle.parts_of(manifest))
+        if start_report:
+            status = _publish(_summarize([run], run, {}), [run], run, {}, start_report, lifecycle.parts_of(manifest))
+        else:
+            status = _only_print(run)
     except Explained as error:
         manifest.status, manifest.reason = "failed", manifest.reason or str(error)
         status = 1
@@ -112,21 +118,44 @@ class _Answer(NamedTuple):
     status: int  # by the validity of its points
 
 
+def _answer(runs: "Runs", out: Path) -> _Answer:
+    """Writes the summary."""
+    from bench_core.report import results
+
+    folder.write_json(out / folder.SUMMARY, runs.summary)
+    verdicts = {point.verdict for point in runs.summaries}
+    status = 1 if "skipped" in verdicts else 3 if "invalid" in verdicts else 0
+    return _Answer(runs.sources[0].study.name, results.tables(runs), _findings(runs.summaries), status)
+
+
+def _show(answer: _Answer, claims: list[dict[str, Any]]) -> None:
+    terminal.show_claims(claims)
+    for table in answer.tables:
+        terminal.show_results(table, answer.warnings if table is answer.tables[-1] else [])
+
+
+def _only_print(run: Path) -> int:
+    from bench_core.analysis.runs import load_runs
+    from bench_core.report.page import silent
+
+    answer = _answer(runs := load_runs(run), run)
+    _show(answer, msgspec.to_builtins(silent(runs, only_shipped=False)[0].claims()))
+    say(f"For the article, its charts and the page: benchbook report {shlex.quote(terminal.shown(run))}")
+    return answer.status
+
+
 def _summarize(paths: list[Path], out: Path, settings: dict[str, Any]) -> _Answer:
     """Writes the summary, and each point's page and requests."""
     import pyarrow
 
     from bench_core.analysis.runs import load_runs
-    from bench_core.report import point_pages, results
+    from bench_core.report import point_pages
 
     runs = load_runs(*paths, **settings)
     (out / "requests").mkdir(parents=True, exist_ok=True)
-    folder.write_json(out / folder.SUMMARY, runs.summary)
+    answer = _answer(runs, out)
     for name, data in (point_pages.request_files(runs) | {POINTS: point_pages.points_page(runs, out)}).items():
         folder.write_atomic(out / name, data)
-    verdicts = {point.verdict for point in runs.summaries}
-    status = 1 if "skipped" in verdicts else 3 if "invalid" in verdicts else 0
-    answer = _Answer(runs.sources[0].study.name, results.tables(runs), _findings(runs.summaries), status)
     del runs  # the report's kernel reads the rows again, and a long run's rows are large
     gc.collect()
     pyarrow.default_memory_pool().release_unused()
@@ -157,9 +186,7 @@ def _publish(
         render(out / "report.ipynb", out / "index.html", answer.study, POINTS)
     if not (out / CLAIMS).exists():  # a report notebook of the user's own need not ask for them
         folder.write_json(out / CLAIMS, silent(load_runs(*paths, **settings), only_shipped=False)[0].claims())
-    terminal.show_claims(json.loads((out / CLAIMS).read_bytes()))
-    for table in answer.tables:
-        terminal.show_results(table, answer.warnings if table is answer.tables[-1] else [])
+    _show(answer, json.loads((out / CLAIMS).read_bytes()))
     say(f"Report: {terminal.shown(out / 'index.html')}")
     if problem:
         say(f"Error: {problem}", error=True)

@@ -1,15 +1,38 @@
 """The one-target study that `benchbook quick` writes."""
 
 import re
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from bench_core.errors import BadInput
+from bench_core.inputs.text import note
 from bench_core.study import places
 from bench_core.study.loader import Loaded, build_study
 from bench_core.study.yaml_file import Document
+
+USUAL_PORTS = {8000: "vLLM", 8080: "llama-server", 30000: "SGLang", 11434: "Ollama", 1234: "LM Studio"}
+
+
+def _lists_models(port: int) -> bool:
+    with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=2)) as connection:
+        connection.request("GET", "/v1/models")
+        return b'"data"' in connection.getresponse().read(4096)
+    return False
+
+
+def local_server() -> str:
+    found = [f"127.0.0.1:{port}" for port in USUAL_PORTS if _lists_models(port)]
+    if len(found) > 1:
+        raise BadInput(f"several servers run here: {', '.join(found)}. Name one, as in `benchbook quick {found[0]}`.")
+    if not found:
+        tried = ", ".join(f"{port} ({engine})" for port, engine in USUAL_PORTS.items())
+        raise BadInput(f"no server on this machine lists its models at the ports {tried}. Give its address.")
+    note(f"measuring the server at {found[0]}.")
+    return found[0]
 
 
 def quick_study(

@@ -14,6 +14,7 @@ scenarios:
     concurrency: 10
     requests: 100
     repeats: 3
+  - {notebook: agreement, concurrency: [1, 50], items: 200}  # does FP8, or a batch, change the answers?
 report:
   latency_limit: 2s
   use_cases:

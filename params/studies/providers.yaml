@@ -14,3 +14,4 @@ scenarios:
     sampling: {temperature: 0, seed: 42}
   - {notebook: prefix_cache, input_tokens: 4200, shared_tokens: [1024, 4096], output_tokens: 16, requests: 10}
   - {notebook: reasoning, output_tokens: 8192, requests: 10, sampling: {reasoning_effort: high}}
+  - {notebook: agreement, concurrency: [1, 8], output_tokens: 64}

@@ -13,4 +13,5 @@ scenarios:
     sampling: [{temperature: 0}, {temperature: 0.7, top_p: 0.8, seed: 42}]
   - {notebook: prefix_cache, input_tokens: 512, shared_tokens: 448, output_tokens: 64, requests: 170, restart: each_repeat}
   - {notebook: quality, items: 300}
+  - {notebook: agreement, concurrency: [1, 16]}
 report: {latency_limit: 300ms, accuracy_margin: 0.03}

@@ -12,7 +12,7 @@ def wide_interval(item: Evidence, point: Summary) -> Seen:
     ends = {name: (getattr(point, f"{name}_low"), getattr(point, f"{name}_high")) for name in METRICS}
     factors = {name: high / low for name, (low, high) in ends.items() if low}
     widest = max(factors, key=factors.__getitem__, default=None)
-    if widest is None or factors[widest] <= item.thresholds.wide_interval:
+    if widest is None or point.keeps_replies or factors[widest] <= item.thresholds.wide_interval:
         return None
     return "caveat", (
         f"The ends of the interval of {QUANTITIES[widest].label} are a factor of {factors[widest]:,.1f} apart. The "

@@ -211,6 +211,11 @@ def usage_mismatch(item: Evidence, point: Summary) -> Seen:
     odd = item.ok.unexplained_tokens.dropna()
     if len(odd) <= item.thresholds.odd_replies * len(item.ok) or point.token_sources != ["usage"]:
         return None
+    if odd.median() > 0 and item.ok.schema_ok.fillna(False).all():
+        return "note", (
+            f"Usage counts about {odd.median():,.0f} tokens that no event holds. A server may drop the white space "
+            "around JSON. Decode speed counts only those that were seen; throughput counts all."
+        )
     if odd.median() > 0:
         return "caveat", (
             f"In {len(odd)} of {len(item.ok)} replies, usage counts about {odd.median():,.0f} tokens that no event "
