@@ -61,7 +61,7 @@ def test_documented_python_runs():
 
 
 def test_documented_studies_are_valid():
-    assert [invoke("plan", write(block)).exit_code for block in blocks("yaml")] == [0, 0]
+    assert [invoke("plan", write(block)).exit_code for block in blocks("yaml")] == [0] * 7
     assert loader.load_study("study.yaml").study.targets()[1].command[-2:] == ["--quantization", "fp8_per_tensor"]
 
 
@@ -70,6 +70,9 @@ def test_every_key_finding_and_link_is_there():
     models = [
         *map(scenario_class, SCENARIOS),
         parameters.Limits,
+        parameters.TrafficClass,
+        parameters.Pictures,
+        model.Demand,
         targets.Target,
         targets.LlamaSettings,
         targets.Reference,

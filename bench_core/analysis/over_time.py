@@ -67,9 +67,8 @@ def steadiness(item: Evidence) -> Figures:
             figures["slow_start"] = max(first / rest.median(), figures.get("slow_start", 0))
     count = min(len(ok) // (2 * wave), WINDOWS)
     if count >= statistics.MIN_WINDOWS and not (item.recipe.spread_s or item.recipe.restarts):  # those sample it
-        drift = statistics.drift(
-            [np.median(part) for part in np.array_split(ok.latency_s.to_numpy(), count)], limits.drift
-        )
+        medians = [np.median(part) for part in np.array_split(ok.latency_s.to_numpy(), count)]
+        drift = statistics.drift(medians, limits.drift) if np.ptp(medians) > limits.drift / 2 * min(medians) else None
         if drift and drift.is_real:
             figures["latency_trend"] = drift.step or drift.trend
     return figures

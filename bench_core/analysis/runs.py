@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import os
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,6 @@ from typing import Any
 
 import msgspec
 import pandas as pd
-from IPython import get_ipython
 
 from bench_core.analysis import (
     agreement,
@@ -341,7 +341,7 @@ class Runs:
 
 def load_runs(*paths: str | os.PathLike[str] | list[str] | None, **report: Any) -> Runs:
     """Opens run folders; with none, the latest under outputs/. Keywords replace the study's `report` settings."""
-    if shell := get_ipython():
+    if shell := "IPython" in sys.modules and sys.modules["IPython"].get_ipython():  # a command need not import it
         cell_code.require_parameters(shell.user_ns)
     if any(item == [] for item in paths):
         raise BadInput("the list of run folders is empty. Does its pattern match any?")

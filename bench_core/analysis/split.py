@@ -9,7 +9,7 @@ from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.speed import Figures
 from bench_core.analysis.summary import Summary
 
-PARTS = {"network_s": "network", "queue_s": "queueing", "prefill_s": "prefill", "decode_s": "decoding"}
+PARTS = {"network_s": "network and handling", "queue_s": "queueing", "prefill_s": "prefill", "decode_s": "decoding"}
 COLUMNS = ["id", *PARTS, "first_token_s", "total_s", "source"]
 BY_SERVER, ESTIMATED = "the server's own times", "estimated from a lone request"
 

@@ -249,6 +249,7 @@ def by_class(rows: pd.DataFrame, columns: dict[str, Any]) -> tuple[pd.DataFrame,
         return rows, columns
     kept = {key: label for key, label in columns.items() if key not in (*_SPREADS, "name", "rate_rps")}
     rows = rows.assign(lengths=[lengths(rows.iloc[[at]]) for at in range(len(rows))])
+    rows["name"] = rows.name.where(rows.share.notna() | (rows.name != "main"))
     return rows, kept | {"rate_rps": "Requests/s of the mix", "name": "Class", "lengths": None}
 
 
