@@ -76,10 +76,9 @@ def are_counters_whole(point: Summary, share: float) -> bool:
 
 
 def streaming(item: Evidence) -> Figures:
-    ok = item.rows.loc[
-        (item.rows.status == "ok") & (item.rows.last_token_s > item.rows.ttft_s), ["sent_s", "ttft_s", "last_token_s"]
-    ]
-    return {"streaming_peak": metrics.peak_in_flight(ok.sent_s + ok.ttft_s, ok.sent_s + ok.last_token_s) or None}
+    sent_s, first_s, last_s = (item.rows[name].to_numpy(float) for name in ("sent_s", "ttft_s", "last_token_s"))
+    at = np.asarray(item.rows.status == "ok") & (last_s > first_s)
+    return {"streaming_peak": metrics.peak_in_flight((sent_s + first_s)[at], (sent_s + last_s)[at]) or None}
 
 
 def outcomes(item: Evidence, point: Summary) -> dict[str, str]:

@@ -94,8 +94,19 @@ class Evidence:
 
     @cached_property
     def ok_of_all_loads(self) -> pd.DataFrame:
+        if self.other_rows.empty:
+            return self.ok
         others = self.other_rows[(self.other_rows.phase == "measured") & (self.other_rows.status == "ok")]
-        return pd.concat([self.ok, others]) if len(others) else self.ok
+        return pd.concat([self.ok, others])
+
+    @cached_property
+    def _is_ok(self) -> np.ndarray:
+        return np.asarray(self.rows.status == "ok")
+
+    def successes_of(self, block: int) -> list[np.ndarray]:
+        """Their ids, sends, ends and output tokens, warm-ups too."""
+        at = np.flatnonzero(self._is_ok & (self.rows.block.to_numpy() == block))
+        return [self.rows[name].to_numpy()[at] for name in ("request", "sent_s", "end_s", "output_tokens")]
 
     @property
     def was_measured(self) -> bool:
@@ -165,11 +176,15 @@ class Evidence:
     @cached_property
     def steady_windows(self) -> dict[int, tuple[float, float]]:
         """By block, from the first to the last measured send. Empty unless this is a closed loop long enough."""
-        sends = self.whole.groupby("block").sent_s.agg(["min", "max", "size"])
-        enough = (sends["size"] >= 2 * (self.point.concurrency or 1)) & (sends["max"] > sends["min"])
-        if self.point.traits.BASIS != "steady" or not enough.all():
-            return {}
-        return {block: (row["min"], row["max"]) for block, row in sends.iterrows()}
+        windows = {block: (sends[0], sends[-1]) for block, sends in self._sends.items()}
+        is_enough = all(len(s) >= 2 * (self.point.concurrency or 1) and s[-1] > s[0] for s in self._sends.values())
+        return windows if self.point.traits.BASIS == "steady" and is_enough else {}
+
+    @cached_property
+    def _sends(self) -> dict[int, np.ndarray]:
+        """The measured ones of each finished block, in order."""
+        blocks, sent_s = self.whole.block.to_numpy(), self.whole.sent_s.to_numpy()
+        return {int(block): sent_s[blocks == block] for block in np.unique(blocks)}
 
     @cached_property
     def cycle_windows(self) -> dict[int, tuple[float, float]]:
@@ -179,8 +194,8 @@ class Evidence:
             return {}
         if (self.whole.status != "ok").any() or len(self.whole) > _MANY_CYCLES * streams * len(self.steady_windows):
             return {}
-        for block, sends in self.whole.groupby("block").sent_s:
-            windows[block] = (sends.iloc[0], sends.iloc[(len(sends) - 1) // streams * streams])
+        for block, sends in self._sends.items():
+            windows[block] = (sends[0], sends[(len(sends) - 1) // streams * streams])
         return windows
 
     def key_for_more(self, *preferred: str) -> str:
@@ -198,8 +213,8 @@ def _where(rows: pd.DataFrame, keep: pd.Series) -> pd.DataFrame:
 
 def _rows_at(rows: pd.DataFrame, at: np.ndarray) -> pd.DataFrame:
     """A run of neighbouring rows is a view, which spares a long run a copy."""
-    if not len(at):
-        return rows.iloc[:0]
+    if len(at) in (0, len(rows)) and (np.diff(at) == 1).all():
+        return rows if len(at) or rows.empty else rows.iloc[:0]
     return rows.iloc[at[0] : at[-1] + 1] if (np.diff(at) == 1).all() else rows.iloc[at]
 
 
@@ -319,10 +334,9 @@ class Part:
             item.edge_chunks = {}
             owners.append(pd.Series(number, index=item.ok.request.to_numpy()))
             for block, window in item.steady_windows.items():
-                rows = item.rows[["request", "block", "status", "sent_s", "end_s"]]
-                rows = rows[(rows.block == block) & (rows.status == "ok")]
+                requests, sent_s, end_s, _ = item.successes_of(block)
                 for edge in {*window, *item.cycle_windows.get(block, ())}:
-                    edges |= dict.fromkeys(rows.request[(rows.sent_s <= edge) & (rows.end_s > edge)], item.edge_chunks)
+                    edges |= dict.fromkeys(requests[(sent_s <= edge) & (end_s > edge)], item.edge_chunks)
         owner = pd.concat(owners) if owners else pd.Series()
         owner = owner[~owner.index.duplicated()]
         count = checksum = 0

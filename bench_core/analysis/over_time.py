@@ -56,18 +56,19 @@ def windows(item: Evidence, figures: Figures) -> Figures:
 
 def steadiness(item: Evidence) -> Figures:
     """For requests that are all alike: a trend in their latency, and slow ones at the start of a block."""
-    point, ok, limits = item.point, item.ok[["block", "latency_s"]], item.thresholds
+    point, ok, limits = item.point, item.ok, item.thresholds
     if point.traits.IS_SCHEDULED or point.input_tokens is None or point.input_spread or point.output_spread:
         return {}
     wave = point.concurrency or 1
     figures: Figures = {}
-    for _, block in ok.groupby("block"):
-        first, rest = block.latency_s.iloc[:wave].median(), block.latency_s.iloc[wave:]
-        if len(rest) >= 3 and first > max(limits.slow_start * rest.median(), rest.median() + _NOTICEABLE_S):
-            figures["slow_start"] = max(first / rest.median(), figures.get("slow_start", 0))
+    blocks, latency_s = ok.block.to_numpy(), ok.latency_s.to_numpy()
+    for times in (times for block in np.unique(blocks) if len(times := latency_s[blocks == block]) >= wave + 3):
+        first, rest = np.median(times[:wave]), np.median(times[wave:])
+        if first > max(limits.slow_start * rest, rest + _NOTICEABLE_S):
+            figures["slow_start"] = max(first / rest, figures.get("slow_start", 0))
     count = min(len(ok) // (2 * wave), WINDOWS)
     if count >= statistics.MIN_WINDOWS and not (item.recipe.spread_s or item.recipe.restarts):  # those sample it
-        medians = [np.median(part) for part in np.array_split(ok.latency_s.to_numpy(), count)]
+        medians = [np.median(part) for part in np.array_split(latency_s, count)]
         drift = statistics.drift(medians, limits.drift) if np.ptp(medians) > limits.drift / 2 * min(medians) else None
         if drift and drift.is_real:
             figures["latency_trend"] = drift.step or drift.trend

@@ -13,9 +13,10 @@ Window = tuple[float, float]
 
 
 def summarise(item: Evidence) -> Figures:
-    spans = item.measured.groupby("block").agg(begin=("sent_s", "min"), end=("end_s", "max"))
-    windows = [(row.begin, row.end) for row in spans.itertuples() if row.end > row.begin]
-    if not windows:
+    blocks, sent_s, end_s = (item.measured[name].to_numpy() for name in ("block", "sent_s", "end_s"))
+    spans = ((sent_s[blocks == block].min(), np.fmax.reduce(end_s[blocks == block])) for block in np.unique(blocks))
+    windows = [(begin, end) for begin, end in spans if end > begin]
+    if not windows or item.samples.empty:
         return {}
     inside = np.any([item.samples.time_s.between(*window) for window in windows], axis=0)
     during, gpus = item.samples[inside], _gpu_samples(item, item.samples)
@@ -37,11 +38,11 @@ def summarise(item: Evidence) -> Figures:
         "queued_mean": mean(queued),
         "queued_max": queued.max(),
         "kv_use_max": during.kv_use_ratio.max(),
-        "speculative_acceptance": _acceptance(replicas, windows),
+        "speculative_acceptance": _acceptance(replicas, windows) if len(replicas) else None,
         "thermal_verdict": thermal_verdict(gpus_during, item.study.thresholds),
     }
-    joules = [_joules(gpus, window) for window in windows]
-    if None in joules:
+    joules = [_joules(gpus, window) for window in windows if len(gpus)]
+    if not joules or None in joules:
         return figures
     ok = pd.concat(
         [rows.loc[rows.status == "ok", ["sent_s", "end_s", "output_tokens"]] for rows in (item.rows, item.other_rows)]

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -277,6 +278,15 @@ class Runs:
         for group in comparisons.grouped(self._of(points), comparisons.rivals):
             ranks |= self.judge.rank(group, name)
         return points["id"].map(ranks).astype("Int64")
+
+    def duels(self, points: pd.DataFrame, metric: str | Metric) -> pd.DataFrame:
+        """Each two targets of one run at one setting. `winner` and `loser` are null unless the gap is clear."""
+        (name,), rows = self.named(metric), []
+        for group in comparisons.grouped(self._of(points), lambda point: (point.run, comparisons.rivals(point))):
+            for pair in rule.measured(combinations(group, 2), name, self.judge):
+                sides = {rule.WON: (pair.a.target, pair.b.target), rule.LOST: (pair.b.target, pair.a.target)}
+                rows.append((*sides.get(pair.outcome, (None, None)), pair.found.low is not None))
+        return pd.DataFrame(rows, columns=["winner", "loser", "is_tested"])
 
     def best(self, points: pd.DataFrame, metric: str | Metric) -> pd.DataFrame:
         """At each family and setting, the best point and those tied with it, as rows of `points`.

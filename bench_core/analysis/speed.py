@@ -17,7 +17,8 @@ _WINDOW_BIAS = 0.02
 
 
 def mean(values: pd.Series) -> float | None:
-    return float(values.mean()) if values.notna().any() else None
+    numbers = values.to_numpy(float, na_value=np.nan)
+    return None if np.isnan(numbers).all() else float(np.nanmean(numbers))
 
 
 def ratio(above: float | None, below: float | None) -> float | None:
@@ -137,15 +138,13 @@ def _limit_covers_reasoning(ok: pd.DataFrame) -> bool | None:
 
 
 def _steady(item: Evidence, block: int, begin: float, end: float) -> float:
-    rows = item.rows[["request", "block", "status", "sent_s", "end_s", "output_tokens"]]
-    rows = rows[(rows.block == block) & (rows.status == "ok")]
-    at_edge = rows.request.isin([request for request, chunks in (item.edge_chunks or {}).items() if len(chunks)])
-    inside = rows[~at_edge]
-    tokens = metrics.accrued(inside.sent_s, inside.end_s, inside.output_tokens, begin, end)
-    for row in rows[at_edge].itertuples():
-        chunks = row.sent_s + (item.edge_chunks or {})[row.request]
-        tokens += metrics.tokens_between(row.sent_s, chunks, row.output_tokens, begin, end)
-    return tokens
+    requests, sent_s, end_s, tokens = item.successes_of(block)
+    chunks = item.edge_chunks or {}
+    at_edge = np.isin(requests, [request for request, times in chunks.items() if len(times)])
+    total = metrics.accrued(sent_s[~at_edge], end_s[~at_edge], tokens[~at_edge], begin, end)
+    for at in np.flatnonzero(at_edge):
+        total += metrics.tokens_between(sent_s[at], sent_s[at] + chunks[requests[at]], tokens[at], begin, end)
+    return total
 
 
 def whole_cycles(item: Evidence) -> dict[int, tuple[float, float]] | None:
@@ -174,11 +173,12 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
     basis, unit = _basis(item), "block" if item.recipe.over_time else "repeat"
     rows = item.whole[["repeat", "block", "sent_s", "end_s"]].assign(tokens=item.ok.output_tokens)
     tokens, seconds, numbers, cycles = [], [], [], whole_cycles(item)
-    for number, part in rows.groupby(unit):
+    for number, at in rows.groupby(unit).indices.items():
         if basis == "steady":
             begin, end = (cycles or item.steady_windows)[number]
             amount, duration = _steady(item, number, begin, end), end - begin
         else:
+            part = rows.iloc[at]
             wall = part.end_s.max() - part.sent_s.min()
             amount, duration = part.tokens.sum(), wall if basis == "wall" else metrics.union_s(part.sent_s, part.end_s)
         if duration > 0:
@@ -274,8 +274,10 @@ def load(item: Evidence) -> Figures:
     if item.steady_windows:
         busy = span = 0.0
         for block, (begin, end) in item.steady_windows.items():
-            sent = item.rows.loc[item.rows.block == block, ["sent_s", "end_s"]]
-            busy += metrics.mean_in_flight(sent.sent_s, sent.end_s, begin, end) * (end - begin)
+            sent_s, end_s = (
+                item.rows[name].to_numpy()[item.rows.block.to_numpy() == block] for name in ("sent_s", "end_s")
+            )
+            busy += metrics.mean_in_flight(sent_s, end_s, begin, end) * (end - begin)
             span += end - begin
         figures["achieved_concurrency"] = busy / span
     elif point.traits.BASIS == "active":
@@ -367,9 +369,9 @@ def cost(item: Evidence, figures: Figures) -> Figures:
 
 def accuracy(item: Evidence) -> Figures:
     """A failed request is no answer, right or wrong."""
-    rows = item.ok[item.ok.correct.notna()]
-    if rows.empty:
+    if not item.ok.correct.count():
         return {}
+    rows = item.ok[item.ok.correct.notna()]
     low, high = statistics.wilson(int(rows.correct.sum()), len(rows))
     marks = dict(zip(rows["item"].astype(int), rows.correct.astype(int), strict=True))
     return {

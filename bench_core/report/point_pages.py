@@ -7,6 +7,7 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
+import numpy as np
 import pandas as pd
 
 from bench_core.analysis.loading import Run
@@ -19,6 +20,7 @@ from bench_core.report.document import anchor, document, for_page
 REQUESTS_SHOWN, FAILURES_SHOWN = 6, 2
 _OF_A_REQUEST = dict.fromkeys(["repeat", "ttft_s", "latency_s", "input_tokens", "output_tokens", "status", "error"])
 _OF_A_REQUEST |= {"request": "Request id"}
+_OF_AN_ITEM = ["item", "correct", "prompt", "reply", "expected"]
 _CSV_ROWS, _CSV_FILES = 5000, 200
 _ITEMS_SHOWN, _LETTERS = 5000, 160
 _FILES = ("requests.parquet", "chunks.parquet", "telemetry.parquet", "log.jsonl")
@@ -41,24 +43,27 @@ def requests_csv(rows: pd.DataFrame) -> str:
     )
 
 
-def _points(runs: Runs) -> Iterator[tuple[Run, Summary, pd.DataFrame]]:
+def _points(runs: Runs, columns: list[str] | None = None) -> Iterator[tuple[Run, Summary, pd.DataFrame]]:
     for run in runs.sources:
         for name, part in run.parts.items():
-            at = part.requests.groupby("point", observed=True).indices
+            rows = part.requests if columns is None else part.requests[columns]
+            at = rows.groupby("point", observed=True).indices
             for point in (point for point in runs.summaries if (point.run, point.part) == (run.manifest.id, name)):
-                yield run, point, part.requests.iloc[at.get(point.planned_id, [])]
+                yield run, point, rows.iloc[at.get(point.planned_id, [])]
 
 
 def request_files(runs: Runs) -> dict[str, bytes]:
     names = _csv_names(runs)
-    return {names[point.id]: requests_csv(rows).encode() for _, point, rows in _points(runs) if point.id in names}
+    points = _points(runs) if names else ()
+    return {names[point.id]: requests_csv(rows).encode() for _, point, rows in points if point.id in names}
 
 
 def points_page(runs: Runs, out: Path) -> bytes:
     sections = ['<h1>Each point</h1>\n<p><a href="index.html">Back to the report</a></p>']
     settings = {row["id"]: row for row in runs.loads.to_dict("records")}
     keys, files = [*words.settings_of(runs.points), "rate_rps"], _csv_names(runs)
-    for run, point, rows in _points(runs):
+    is_graded = any(point.task for point in runs.summaries)
+    for run, point, rows in _points(runs, ["point", "phase", "load", *_OF_A_REQUEST, *_OF_AN_ITEM * is_graded]):
         command = f"<code>benchbook requests RUN {_text(shlex.quote(point.planned_id))}</code> prints all its requests."
         whole = f'<a href="{files[point.id]}" download>All its requests as CSV</a> ·' if point.id in files else command
         for load in point.loads:
@@ -66,7 +71,7 @@ def points_page(runs: Runs, out: Path) -> bytes:
             own = rows[(rows.phase == "measured") & (rows.load == load.name)]
             sections.append(
                 f'<section id="{anchor(load.id)}"><h2>{_text(title)}</h2>\n'
-                f"{_verdict(load)}{_repeats(load)}{_items(own)}{_requests(own[list(_OF_A_REQUEST)])}"
+                f"{_verdict(load)}{_repeats(load)}{_items(own) if load.task else ''}{_requests(own)}"
                 f"<p>In the raw files its <i>point</i> is {_text(point.planned_id)}. {whole} "
                 f"{_links(run, point.part, out)}</p></section>"
             )
@@ -105,9 +110,9 @@ def _repeats(point: Summary) -> str:
 
 
 def _requests(measured: pd.DataFrame) -> str:
-    failed = measured[measured.status != "ok"].head(FAILURES_SHOWN)
-    spaced = measured.iloc[:: max(1, -(-len(measured) // REQUESTS_SHOWN))]
-    shown = measured.loc[spaced.index.union(failed.index)]
+    failed = np.flatnonzero(measured.status != "ok")[:FAILURES_SHOWN]
+    spaced = np.arange(0, len(measured), max(1, -(-len(measured) // REQUESTS_SHOWN)))
+    shown = measured.iloc[np.union1d(spaced, failed)]
     title = f"{len(shown)} of its {words.counted(len(measured), 'measured request')}"
     return _table(title, shown.to_dict("records"), _OF_A_REQUEST)
 

@@ -261,8 +261,18 @@ def keys(points: pd.DataFrame, *always: str, without: Sequence[str] = ()) -> dic
 
 def name(row: Any, points: pd.DataFrame, without: Sequence[str] = ()) -> str:
     """A row's target, with the settings that tell it from the other points."""
-    where = _in_tokens(setting(row, varying(points, without)))
-    return f"{row['label']} ({where})" if where else str(row["label"])
+    return namer(points, without)(row)
+
+
+def namer(points: pd.DataFrame, without: Sequence[str] = ()) -> Callable[[Any], str]:
+    """As `name`, for many rows."""
+    differing = varying(points, without)
+
+    def named(row: Any) -> str:
+        where = _in_tokens(setting(row, differing))
+        return f"{row['label']} ({where})" if where else str(row["label"])
+
+    return named
 
 
 def _records(points: pd.DataFrame | Iterable[Any], *names: str) -> list[dict[str, Any]]:

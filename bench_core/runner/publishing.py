@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from bench_core.report.table import Table
 
 _MAX_FINDINGS_SAID = 12
+_MANY_POINTS, _FEW_ROWS_BYTES = 200, 30_000_000
 StartReport = Callable[[], Future[str | None]]
 
 
@@ -97,9 +98,10 @@ def report(paths: list[Path], overrides: list[str], out: Path | None) -> int:
         )
     folder.require_empty(out)
     changed = {key: value for key, value in settings.items() if value is not None}
-    answer = _summarize(paths, out, changed)
+    answer = None if _is_worth_two_cores(manifests) else _summarize(paths, out, changed)
     with report_kernel(source, paths, out, changed) as start_report:
-        status = _publish(answer, paths, out, changed, start_report, [])
+        start_report()
+        status = _publish(answer or _summarize(paths, out, changed), paths, out, changed, start_report, [])
     studies = (folder.pinned_study(manifest, path) for path, manifest in manifests.items())
     used = [trusted.scenario_notebook(each, scenario.name) for each in studies for scenario in each.scenarios]
     are_ours = all(used) and pinning.are_shipped(
@@ -109,6 +111,13 @@ def report(paths: list[Path], overrides: list[str], out: Path | None) -> int:
         out, manifests, changed, own_notebooks=not are_ours or any(m.own_notebooks for m in manifests.values())
     )
     return 1 if any(manifest.status != "complete" for manifest in manifests.values()) else status
+
+
+def _is_worth_two_cores(manifests: dict[Path, Manifest]) -> bool:
+    """The command and the report's kernel each read the runs. Many points take long, and many rows much memory."""
+    points = [point for manifest in manifests.values() for point in manifest.plan.points]
+    size = sum(file.stat().st_size for path in manifests for file in path.glob("*/requests.parquet"))
+    return len(points) >= _MANY_POINTS and size < _FEW_ROWS_BYTES
 
 
 class _Answer(NamedTuple):

@@ -21,7 +21,9 @@ def results_missing(item: Evidence, point: Summary) -> Seen:
 
 @check("the server cut the inputs", since=4)
 def inputs_cut(item: Evidence, point: Summary) -> Seen:
-    ok = item.ok[item.ok.inputs.notna()]
+    if not item.recipe.main.batch:
+        return None
+    ok = item.ok
     if len(ok) and ok.input_tokens.isna().all():
         return "caveat", "The server counts no tokens, so it cannot be seen whether it cut the inputs."
     sent = ok.input_tokens_asked.fillna(ok.input_words)
@@ -35,6 +37,8 @@ def inputs_cut(item: Evidence, point: Summary) -> Seen:
 
 @check("replies did not follow their schema", since=4, needs_generation=True)
 def schema_ignored(item: Evidence, point: Summary) -> Seen:
+    if point.schema_ok_share is None:
+        return None
     rows = item.ok[item.ok.schema_ok.notna()]
     is_cut = (rows.finish_reason == "length") & rows.format_ok
     unfit = int((~rows.schema_ok & ~is_cut).sum())
@@ -50,6 +54,8 @@ def schema_ignored(item: Evidence, point: Summary) -> Seen:
 
 @check("the server did not read every image", since=4, needs_generation=True)
 def images_unread(item: Evidence, point: Summary) -> Seen:
+    if not item.ok.images.count():
+        return None
     rows = item.ok[item.ok.images > 0]
     text = rows.input_words * item.preflight.get("tokens_per_word", 1) + (item.preflight.get("template_tokens") or 0)
     if (rows.input_tokens < text + _FEWEST_IMAGE_TOKENS * rows.images).any():

@@ -117,9 +117,11 @@ def _failed_warm_up(item: Evidence) -> Seen:
 
 @check("a load that ran beside the measured one failed")
 def other_load(item: Evidence, point: Summary) -> Seen:
+    if item.other_rows.empty or item.recipe.is_mix:  # each class has its own checks
+        return None
     rows = item.other_rows[(item.other_rows.phase == "measured") & ~item.other_rows.status.isin(UNJUDGED)]
     failed = rows[rows.status != "ok"]
-    if failed.empty or item.recipe.is_mix:  # each class has its own checks
+    if failed.empty:
         return None
     return severity_if(len(failed) / len(rows) > item.thresholds.errors_invalid), (
         f"{len(failed)} of {len(rows)} requests of the load '{failed.load.iloc[0]}' failed, for example: "

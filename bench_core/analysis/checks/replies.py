@@ -29,7 +29,10 @@ def input_length(item: Evidence, point: Summary) -> Seen:
 
 def _own_prompts_cut(item: Evidence) -> Seen:
     """A word is at least one token. And prompts of very different sizes do not all have the same count."""
-    ok = (item.ok if item.recipe.is_mix else item.ok_of_all_loads)[["input_tokens", "input_words"]].dropna()
+    ok = item.ok if item.recipe.is_mix else item.ok_of_all_loads
+    if not ok.input_words.count():
+        return None
+    ok = ok[["input_tokens", "input_words"]].dropna()
     cut = ok[ok.input_tokens < (1 - item.thresholds.length_invalid) * ok.input_words]
     longest = ok[(ok.input_tokens == ok.input_tokens.max()) & (ok.input_tokens >= _SMALLEST_CONTEXT)]
     if cut.empty and longest.input_words.nunique() > 2 and longest.input_words.max() > 1.2 * longest.input_words.min():
@@ -191,10 +194,10 @@ def single_chunk(item: Evidence, point: Summary) -> Seen:
 
 @check("replies came in lumps", since=2, needs_generation=True)
 def buffered(item: Evidence, point: Summary) -> Seen:
-    ok, limits = (
-        item.ok[["lump_tokens", "output_tokens", "ttft_s", "last_token_s", "gap_error_s", "tpot_s"]],
-        item.thresholds,
-    )
+    if not item.ok.lump_tokens.count():
+        return None
+    ok = item.ok[["lump_tokens", "output_tokens", "ttft_s", "last_token_s", "gap_error_s", "tpot_s"]]
+    limits = item.thresholds
     is_ours = ok.gap_error_s > (ok.lump_tokens * ok.tpot_s / 2).clip(lower=limits.client_lag)  # we were not reading
     is_large = (ok.lump_tokens > limits.lump_tokens) & (ok.lump_tokens > limits.lump_share * ok.output_tokens)
     lumpy = ok[is_large & ~is_ours & (ok.last_token_s > ok.ttft_s)]
