@@ -1,5 +1,6 @@
 """The page in a real browser, from the disk and with no network."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -14,12 +15,20 @@ LATENCIES = {"middle": 2, "slow": 10, HOSTILE: 1}
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
 
 
+def rows_of(point):
+    rows = steady(point, LATENCIES[point.target])
+    return (
+        [each | {"item": n, "correct": n > 0, "format_ok": True} for n, each in enumerate(rows)] if point.task else rows
+    )
+
+
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("browser"))
-        data = study([reference(name) for name in LATENCIES], closed(concurrency=[1, 2, 4, 8], requests=16, repeats=3))
-        recorded(data, lambda point: steady(point, LATENCIES[point.target]), out="run")
+        graded = {"notebook": "quality", "tasks": "routing", "items": 4, "targets": ["middle"]}
+        speed = closed(concurrency=[1, 2, 4, 8], requests=16, repeats=3)
+        recorded(study([reference(name) for name in LATENCIES], speed, graded), rows_of, out="run")
         status, output = command("report", "run", "--out", "report")
         assert status == 0, output
         return Path("report/index.html").absolute().as_uri()
@@ -90,6 +99,24 @@ def test_on_a_phone_the_first_screen_gives_the_answer_and_a_table_its_numbers(vi
     assert "Concurrency: 1" in row.locator("td").first.inner_text()
     number = row.locator("td:visible").nth(1).bounding_box()
     assert number["x"] + number["width"] <= 390
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_headline_leads_to_its_table_requests_and_code_and_an_accuracy_to_its_items(visit, index, width):
+    page = visit(viewport={"width": width, "height": 800})
+    page.locator("li a", has_text="Table").first.click()
+    page.locator("figure:target td a").first.click()
+    link = page.locator("section:target a", has_text="All its requests").evaluate("link => link.pathname")
+    assert len(Path(link).read_text().splitlines()) == 1 + 48
+
+    page.goto(index)
+    results(page).locator("~ .files a", has_text="Throughput").first.click()
+    assert "def throughput(" in page.locator(":target").locator("xpath=ancestor::*[.//pre][1]").text_content()
+
+    page.goto(index)
+    page.locator("#table-accuracy td a").first.click()
+    grades = page.locator("section:target td", has_text=re.compile("^(right|wrong)$"))
+    assert grades.all_inner_texts() == ["wrong", "right", "right", "right"]
 
 
 def test_it_reads_with_scripts_off(visit):

@@ -208,6 +208,10 @@ def test_vllm_s_recorded_metrics_page_gives_its_counters():
             "generated_tokens": 1232,
             "ttft_count": 67,
             "ttft_sum_s": 60.668,
+            "cached_images": 0,
+            "queue_s": 0.002,
+            "prefill_s": 54.04,
+            "decode_s": 209.044,
         },
         abs=1e-3,
     )

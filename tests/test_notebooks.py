@@ -55,7 +55,7 @@ def test_a_notebook_is_clean_and_has_literal_parameters_that_plan(path):
     assert list(ours.parameters) == ours.parameter_names
     assert sum(len(list(filter(None, cell.splitlines()))) for cell in code_of(path)) <= 300
     if ours.tagged("scenario"):
-        assert "smollm2/" in repr(bench_core.plan(path.stem, ours.parameters))
+        assert f"{ours.parameters['family']}/" in repr(bench_core.plan(path.stem, ours.parameters))
 
 
 @pytest.mark.unforked

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, SCENARIOS, closed, drafted, invoke, reference, scenario_class, study, write
 
+import bench_core
 from bench_core.engines import launch
 from bench_core.errors import BadInput
 from bench_core.study import loader, notebook_file, yaml_file
@@ -110,7 +111,16 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("notebook", [name for name in SCENARIOS if name != "interference"])
+SHORT = ("interference", "mix", "embeddings", "agreement", "profile")  # these list only the keys that suit them
+
+
+@pytest.mark.parametrize("notebook", SHORT)
+def test_a_notebook_lists_every_key_of_its_own_scenario(notebook):
+    own = scenario_class(notebook).model_fields.keys() - bench_core.Scenario.model_fields.keys()
+    assert own <= set(notebook_file.read(ROOT / "notebooks" / f"{notebook}.ipynb").parameter_names)
+
+
+@pytest.mark.parametrize("notebook", [name for name in SCENARIOS if name not in SHORT])
 def test_every_declared_parameter_changes_the_pinned_plan(notebook):
     def pinned(**keys):
         scenario = (
@@ -229,11 +239,11 @@ def test_paths_count_from_the_file_that_names_them():
 @pytest.mark.parametrize(
     ("name", "points"),
     [
-        ("gpu-grid", 128),
+        ("gpu-grid", 192),
         ("single-gpu", 13),
-        ("providers", 55),
+        ("providers", 65),
         ("leaderboard", 100),
-        ("small-models", 78),
+        ("small-models", 90),
         ("endpoint", 3),
     ],
 )

@@ -6,13 +6,15 @@ from functools import cache
 from html import escape
 
 from bench_core import metrics
-from bench_core.analysis import conversations, resources, speed
+from bench_core.analysis import batches, conversations, resources, speed
 from bench_core.analysis.definitions import BASES
 from bench_core.report.columns import QUANTITIES
 
 # The first pattern that fits a metric's name gives its code.
 _CODE = {
     "cost|gpu_s|per_gpu": (speed.cost, metrics.cost),
+    "inputs_per|input_tok_s": (batches.figures, metrics.accrued),
+    "schema": (speed.counts,),
     "throughput": (speed.throughput, metrics.tokens_between, metrics.union_s),
     "tpot|decode": (metrics.tpot, metrics.tpot_of, speed.times),
     "accuracy|format": (speed.accuracy,),

@@ -99,6 +99,7 @@ def report(paths: list[Path], overrides: list[str], out: Path | None) -> int:
     folder.require_empty(out)
     changed = {key: value for key, value in settings.items() if value is not None}
     answer = None if _is_worth_two_cores(manifests) else _summarize(paths, out, changed)
+    out.mkdir(parents=True, exist_ok=True)
     with report_kernel(source, paths, out, changed) as start_report:
         start_report()
         status = _publish(answer or _summarize(paths, out, changed), paths, out, changed, start_report, [])
