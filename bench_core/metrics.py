@@ -184,7 +184,7 @@ def decode_ceiling(bandwidth_gb_s: float, gpus: float, active_weights_gb: float)
     return bandwidth_gb_s * gpus / active_weights_gb
 
 
-def backlog_grows(due: ArrayLike, ends: ArrayLike) -> bool:
+def backlog_grows(due: ArrayLike, ends: ArrayLike, classes: ArrayLike | None = None) -> bool:
     """Whether replies fell ever further behind the rate of their requests. `ends` are when the same ones finished.
 
     A server past its capacity never finishes a stretch of requests as fast as they come, however they are spaced.
@@ -195,6 +195,10 @@ def backlog_grows(due: ArrayLike, ends: ArrayLike) -> bool:
     waits = (ends - due)[np.argsort(due)]
     if np.median(waits[len(waits) // 2 :]) <= 1.01 * np.percentile(waits, 5):
         return False
+    if classes is not None and len(names := np.unique(kinds := np.asarray(classes)[np.argsort(due)])) > 1:
+        halves = (np.array_split(own, 2) for name in names if len(own := waits[kinds == name]) > 1)
+        if not any(np.median(late) > 1.02 * np.median(early) for early, late in halves):  # some are just longer
+            return False
     behind = np.sort(ends) - np.linspace(0, np.ptp(due), len(due))
     means = np.array([stretch.mean() for stretch in np.array_split(behind, _STRETCHES)])
     return bool(

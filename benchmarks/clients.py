@@ -1,6 +1,6 @@
 """benchbook, vLLM's Rust client, AIPerf, GuideLLM and a plain SDK loop, against a server with a known schedule.
 
-Each gets one wave of warm-up requests and three measured waves. The clients take turns, and each figure is the median
+Each starts all its streams at once, and sends four waves, of which the first is left out. The clients take turns, and each figure is the median
 of their runs. The peers come from PyPI, into benchmarks/.peers. Errors and load are read from the server's log.
 """
 
@@ -58,13 +58,15 @@ def peer(name: str, *arguments: object) -> None:
 
 def ours(url: str, streams: int, out: Path, **target: str) -> tuple[list[float], str]:
     scenario = {"notebook": "concurrency", "concurrency": streams, "input_tokens": TOKENS, "output_tokens": TOKENS}
-    scenario |= {"requests": WAVES * streams, "warmup": streams, "repeats": 1}
+    scenario |= {"requests": (WAVES + 1) * streams, "warmup": 0, "repeats": 1}
     study = out.with_suffix(".yaml")
     family = {"name": "own", "targets": [{"name": "schedule", "url": url, **target}]}
     study.write_text(json.dumps({"families": [family], "scenarios": [scenario]}))
     benchbook("run", study, "--out", out)
     runs = bench_core.load_runs(out)
-    return list(runs.requests.query("phase == 'measured'").ttft_s), ", ".join(runs.findings.code)
+    return list(runs.requests.query("phase == 'measured'").sort_values("sent_s").ttft_s)[streams:], ", ".join(
+        runs.findings.code
+    )
 
 
 def ours_paused(url: str, streams: int, out: Path) -> tuple[list[float], str]:

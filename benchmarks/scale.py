@@ -2,8 +2,11 @@
 
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
+import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -97,10 +100,21 @@ def commands(scratch: Path) -> None:
             blocks = [entry for entry in journal.read_log(run / "quick-concurrency") if isinstance(entry, Block)]
             added.append(usage.seconds - sum(block.ended_s - block.started_s for block in blocks if block.ended_s))
     row("quick, beyond its measuring", f"{statistics.median(added):.1f}")
+    importing = partial(subprocess.run, [sys.executable, "-c", "import pandas, seaborn"], check=True)
+    row("an import of pandas and seaborn", f"{statistics.median(timeit.repeat(importing, number=1)):.2f}")
+
+
+def prediction(scratch: Path) -> None:
+    steps = {"step": "2ms", "step_per_request": "0.1ms", "prefill_per_token": "0.01ms", "slots": 16}
+    run_on_reference(scratch, "profile", steps, {"notebook": "profile", "duration": "15s"})
+    load = ("--input-tokens", 1000, "--output-tokens", 100, "--concurrency", 20)
+    times = [benchbook("predict", scratch / "profile", *load).seconds for _ in range(5)]
+    header("Command", "Median of 5 (s)")
+    row("predict, from a profile", f"{statistics.median(times):.2f}")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        for part in (worker_memory, report_cost, commands):
+        for part in (worker_memory, report_cost, commands, prediction):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 part(Path(temporary))

@@ -1,6 +1,7 @@
 """Seeded simulations of the verdicts. `python tests/simulations.py` prints the rates that the method quotes."""
 
 import os
+import sys
 import tempfile
 from collections import Counter
 from functools import cache
@@ -130,7 +131,26 @@ def main():
         )
 
 
+def answers():
+    from test_agreement import outcome
+
+    for truth in (0.003, 0.01, 0.04):
+        print(f"KL {truth}: found", [round(outcome(seed, divergence=truth)["kl"] / truth, 3) for seed in range(3)])
+    for name, model in {"twins": {"noise": 0.02}, "corrupt": {"corrupt_under_load": 0.1, "is_loaded": True}}.items():
+        print(name, dict(Counter(outcome(seed, **model)["verdict"] for seed in range(100))))
+
+
+def predictions():
+    from test_prediction import Lawless, Server, trials
+
+    for kind, settings in ((Server, {}), (Server, {"prefill_first": True}), (Lawless, {})):
+        errors, held = trials(kind, range(100, 140), **settings)
+        within = (errors < [0.25, 0.08, 0.08]).mean()
+        print(kind.__name__, settings, len(errors), "loads: median error, within the goal, in range")
+        print(*(each.round(3).tolist() for each in (errors.median(), within, held.mean())))
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        main()
+        {"answers": answers, "predictions": predictions}.get("".join(sys.argv[1:]), main)()

@@ -51,7 +51,7 @@ class Server:
                     running.remove(request)
                     done.append(request)
                     deadline = deadline or now + (seconds or 0)
-                    if concurrency and (now < deadline or sent < (2 if seconds else 5) * concurrency):
+                    if concurrency and (now < deadline or sent < (3 if seconds else 5) * concurrency):
                         heapq.heappush(due, now + 1e-4)
                         sent += 1
         kept = sorted(done, key=lambda request: request.sent)[concurrency or 0 :]

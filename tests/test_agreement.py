@@ -31,7 +31,7 @@ def replies(seed, times=1, top=20, is_loaded=False, items=56, **model):
         )
         fingerprints.record(row, reply, prompt)
         kept[number] = {name: getattr(row, name) for name in row.__struct_fields__}
-        rows.append({"request": number, "item": item, "input_tokens": 9, "degenerate": False})
+        rows.append({"request": number, "item": item, "input_tokens": 9, "degenerate": False, "finish_reason": "stop"})
     return divergence.replies_of(pd.DataFrame(rows), kept)
 
 
@@ -53,6 +53,22 @@ def test_twins_with_numeric_noise_are_the_same_though_some_texts_part():
 
 def test_one_corrupt_reply_in_ten_is_caught():
     assert {outcome(seed, corrupt_under_load=0.1, is_loaded=True)["verdict"] for seed in range(3)} == {"differs"}
+
+
+def test_replies_that_end_early_differ_unless_a_limit_ended_them():
+    base = replies(4, 2)
+    for is_at_limit, verdict in ((False, "differs"), (True, "same")):
+        cut = {
+            n: [a._replace(tokens=a.tokens[:5], tops=a.tops[:5], is_at_limit=is_at_limit)] for n, (a, _) in base.items()
+        }
+        assert divergence.compared(base, cut, MARGIN)["verdict"] == verdict
+
+
+def test_an_article_of_targets_with_no_logprobs_or_too_few_replies_has_no_hole():
+    targets = [reference(name, logprobs=False, ttft="1ms", tpot="0.1ms") for name in "ab"]
+    targets.append(reference("c", logprobs=False, fault="error", fault_every=2))
+    article = Article(measure(study(targets, QUICK | {"items": 8, "concurrency": 1})))
+    assert article.problems == [] and "nan" not in article.prose and "weaker test" in article.prose
 
 
 @pytest.mark.parametrize("top", [0, 1, 3])
@@ -85,7 +101,10 @@ def test_a_study_joins_speed_and_answers_and_never_advises_a_target_that_breaks_
     assert "times the throughput of base, and the answers are the same" in article.text
     assert "but the answers differ, about as much as 4-bit quantization" in article.text
     advised = (claim for claim in article.claims[1:] if claim.kind in ("advice", "cost"))
-    assert not any("broken" in claim.heading + claim.text for claim in advised)
+    assert not any("broken" in point for claim in advised for point in claim.points)
+    named = [claim for claim in article.claims if any("/concurrency/broken/" in point for point in claim.points)]
+    assert named and all("The answers of broken changed under load" in claim.text for claim in named)
+    assert "broken had" not in " ".join(claim.heading for claim in article.claims if "answers" in claim.heading)
     assert table_of(runs, "agreement", "parted")[0]["Its reply"]
     assert invoke("verify", "run").exit_code == 0
 

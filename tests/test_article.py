@@ -29,7 +29,7 @@ CLAIMS = {
     "single-gpu": [
         r"Qwen3-8B had higher throughput than Qwen3-32B and Qwen2.5-72B-Instruct in 8 of 8",
         r"Qwen3-32B slowed in an endurance run of 3\d\.\d s\..* fell by 3\d",
-        r"Concurrency 4 had higher throughput .*, but higher latency\..* 2\.4\d to 2\.5\d times .*\(1\.5\d to 1\.6",
+        r"Concurrency 4 had higher throughput .*, but higher latency\..* 2\.4\d to 2\.5\d times .*at 1\.5\d to 1\.6",
     ],
     "providers": [
         r"Cerebras had higher throughput than own vLLM, DeepInfra and Groq in 6 of 6 .* no valid result: Nebius",

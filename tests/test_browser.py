@@ -115,7 +115,8 @@ def test_a_headline_leads_to_its_table_requests_and_code_and_an_accuracy_to_its_
 
     page.goto(index)
     page.locator("#table-accuracy td a").first.click()
-    grades = page.locator("section:target td", has_text=re.compile("^(right|wrong)$"))
+    grades = page.locator("section:target td", has_text=re.compile(r"^(right|wrong)\s*$"))
+    grades.first.wait_for()
     assert grades.all_inner_texts() == ["wrong", "right", "right", "right"]
 
 

@@ -6,12 +6,14 @@ import json
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 from random_studies import Article
 from support import codes, invoke, measure, measured, only, reference, said, start, study, table_of, wait_until, write
 
 import bench_core as bc
+from bench_core import metrics
 
 SCHEMA = {
     "type": "object",
@@ -45,14 +47,18 @@ def test_a_search_ends_where_the_first_class_fails_and_names_it():
     classes = {"easy": {"slo": {"ttft": "5s"}}, "strict": {"slo": {"ttft": "45ms", "attainment": 0.7}}}
     classes = {name: own | {"input_tokens": 32, "output_tokens": 6} for name, own in classes.items()}
     search = {"rate": None, "start_rate": 32, "tolerance": 1, "duration": "400ms", "arrivals": "constant"}
-    runs = measure(study(reference(slots=1, ttft="10ms", tpot="2ms"), mix(classes, **search)))
+    runs = measure(
+        study(reference(slots=1, ttft="10ms", tpot="2ms") | {"facts": {"size": "S"}}, mix(classes, **search))
+    )
     (found,) = runs.summary["capacity"]
     assert (found["max_rate_rps"], found["missed_rate_rps"], found["first_to_miss"]) == (
         pytest.approx(31.5, abs=0.5),
         64,
         "strict",
     )
-    assert table_of(runs, "mix", "mix-capacity")[0]["Class that failed first"] == "strict"
+    (row,) = table_of(runs, "mix", "mix-capacity")
+    assert row["Class that failed first"] == "strict"
+    assert float(row["Goodput (req/s)"]) == pytest.approx(found["goodput_rps"], abs=0.1)
 
 
 def test_alone_shows_what_the_mix_and_a_schema_cost_a_class():
@@ -172,3 +178,10 @@ def test_a_killed_mix_resumes_with_each_class_whole():
     runs = bc.load_runs("run")
     assert runs.loads.requests_ok.tolist() == [24, 8, 48, 16]
     assert invoke("verify", "run").exit_code == 0 and "chat" in said(runs, "mix")
+
+
+def test_classes_of_unequal_latency_are_no_growing_backlog():
+    due = np.sort(np.concatenate([np.arange(240) / 6, np.arange(80) / 2]))
+    is_long = np.arange(320) % 4 > 0
+    assert not metrics.backlog_grows(due, due + np.where(is_long, 1.8, 0.5), is_long)
+    assert metrics.backlog_grows(due, 1.1 * due + np.where(is_long, 1.8, 0.5), is_long)

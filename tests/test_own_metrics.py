@@ -93,7 +93,7 @@ def test_an_operation_is_one_module_and_needs_no_tokens(serve, monkeypatch):
         return Dialect(api="chat", model="m", stream=False, length_field=""), PromptSizing(["a", "b"] * 32)
 
     echo = types.ModuleType(f"{operations.__name__}.echo")
-    echo.UNIT, echo.APIS, echo.check, echo.preflight = "inputs", ("chat",), lambda load: None, preflight
+    echo.APIS, echo.check, echo.preflight = ("chat",), lambda load: None, preflight
     echo.body = lambda dialect, prompt, turn: {"messages": prompt.messages, "max_tokens": 9}
     echo.response = lambda dialect, turn: Response(streamed=False)
     monkeypatch.setitem(sys.modules, echo.__name__, echo)

@@ -22,7 +22,7 @@ def frame(rows):
 
 
 def profiled(server):
-    rows = (dict(zip(LOAD, load, strict=False)) | server.measure(*load, seconds=2.9) for load in DESIGN)
+    rows = (dict(zip(LOAD, load, strict=False)) | server.measure(*load, seconds=2.6) for load in DESIGN)
     return Predictor(frame(rows).assign(is_median=True, slots=np.nan, streaming_peak=min(server.slots, 32)))
 
 
@@ -125,6 +125,7 @@ def test_a_table_saved_in_another_locale_reads_as_the_clean_one():
     ("text", "words"),
     [
         ("input_tokens,output_tokens,concurrency,ttft,tpot\n1,2,3,4,5", "ms or s"),
+        ("input_tokens,output_tokens,rate,ttft_ms,tpot_ms\n1,2,600/min,4,5", "requests a second"),
         ("input_tokens,output_tokens,concurrency,ttft_ms\n1,2,3,4", "tpot_ms"),
         ("input_tokens,output_tokens,concurrency,rate,ttft_ms,tpot_ms\n1,2,3,4,5,6", "t.csv:2: give"),
         ("input_tokens,output_tokens,concurrency,ttft_ms,tpot_ms\n1,2,3,-4,5", "t.csv:2: ttft_ms"),

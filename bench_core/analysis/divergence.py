@@ -12,6 +12,16 @@ from bench_core.analysis import statistics
 from bench_core.record.schema import LOGPROB_STEP
 
 SAME, DIFFERS, CANNOT_TELL = "same", "differs", "cannot_tell"
+MEASURED = (
+    "kl",
+    "kl_low",
+    "kl_high",
+    "control_kl",
+    "top_token_share",
+    "breaks",
+    "identical_share",
+    "first_divergence_p50",
+)
 _FEWEST_PROMPTS = 8
 _NEAR_TIE = 1.0  # nats; no rounding makes a model choose a token that is this much less likely
 _FEWEST_BREAKS = 2
@@ -27,6 +37,7 @@ class Said(NamedTuple):
     request: int
     input_tokens: float
     is_degenerate: bool
+    is_at_limit: bool
     words: list[int]
     tokens: list[int]
     tops: list[dict[int, float]]  # for each token, the logprobs of the likeliest
@@ -38,16 +49,17 @@ Pairs = list[tuple[Said, Said]]
 
 def replies_of(ok: pd.DataFrame, kept: dict[int, dict[str, Any]]) -> Replies:
     found: Replies = {}
-    for row in ok[["request", "item", "input_tokens", "degenerate"]].fillna({"degenerate": False}).itertuples():
+    rows = ok[["request", "item", "input_tokens", "degenerate", "finish_reason"]].fillna({"degenerate": False})
+    for row in rows.itertuples():
         if own := kept.get(row.request):
             entries = iter(zip(own["top_hashes"] or (), own["top_costs"] or (), strict=False))
             tops = [
                 {token: -cost * LOGPROB_STEP for token, cost in islice(entries, n)} for n in own["top_counts"] or ()
             ]
-            said = Said(
-                row.request, row.input_tokens, row.degenerate, own["word_hashes"], own["token_hashes"] or [], tops
+            about = (row.request, row.input_tokens, row.degenerate, row.finish_reason == "length")
+            found.setdefault(int(row.item), []).append(
+                Said(*about, own["word_hashes"], own["token_hashes"] or [], tops)
             )
-            found.setdefault(int(row.item), []).append(said)
     return found
 
 
@@ -76,8 +88,12 @@ def _positions(base: Said, other: Said) -> list[int]:
 
 
 def _is_break(base: Said, other: Said) -> bool:
-    """Whether the replies part where the first had no near tie."""
+    """Whether the replies part where there was no near tie. One may do so by ending."""
     at = _shared(base.tokens, other.tokens)
+    shorter, longer = sorted((base, other), key=lambda said: len(said.tokens))
+    if at == len(shorter.tokens) < len(longer.tokens) - 1:  # some servers list the token that ends a reply
+        first, second, *_ = *sorted(longer.tops[at].values(), reverse=True), None, None
+        return not shorter.is_at_limit and first is not None and second is not None and first - second > _NEAR_TIE
     if at not in _positions(base, other):
         return False
     top = base.tops[at]
@@ -118,8 +134,7 @@ def compared(base: Replies, other: Replies, margin: float) -> dict[str, Any]:
     control = _twice(base)
     pairs = control if other is base else [(base[item][0], other[item][0]) for item in sorted(base.keys() & other)]
     found: dict[str, Any] = {"verdict": CANNOT_TELL, "reason": None, "test": None, "prompts": len(pairs)}
-    found |= dict.fromkeys(["kl", "kl_low", "kl_high", "control_kl", "top_token_share", "breaks", "identical_share"])
-    found |= {"first_divergence_p50": None, "parted": []}
+    found |= dict.fromkeys(MEASURED) | {"parted": []}
     if len(pairs) < _FEWEST_PROMPTS:
         return found | {"reason": f"under {_FEWEST_PROMPTS} prompts were answered by both"}
     weaker = _why_only_text(pairs)

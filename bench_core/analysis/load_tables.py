@@ -13,6 +13,7 @@ from bench_core.inputs.tabular import Rows, has_any, key_of, read_rows
 from bench_core.inputs.text import MIB
 
 LOAD = ["input_tokens", "output_tokens", "concurrency", "rate", "arrivals"]
+UNNAMED = "table"  # the target of a table that names none
 MAX_ROWS, MAX_BYTES = 10_000, 16 * MIB
 _NAMES = {
     "input_tokens": ("input_tokens", "input", "prompt_tokens", "input_len", "isl"),
@@ -21,6 +22,7 @@ _NAMES = {
     "rate": ("rate", "rate_rps", "request_rate", "rps", "qps"),
 }
 _LIMITS = {"input_tokens": (1, 2e6), "output_tokens": (2, 2e6), "concurrency": (1, 1e6), "rate": (1e-6, 1e6)}
+_A_SECOND = re.compile(r"|[rq]ps|(req(uests?)?)? ?(/|per ) ?s(ec(ond)?)?").fullmatch
 _SECONDS = {"ms": 1e-3, "s": 1.0}
 
 
@@ -79,6 +81,8 @@ def _read(path: Path, times: tuple[str, ...]) -> tuple[pd.DataFrame, bool]:
             try:
                 number = read_number(row[at], mark, whole=name not in ("rate", *timed))
                 unit = name in timed and number and (number.unit or timed[name][1])
+                if name == "rate" and number and not _A_SECOND(number.unit):
+                    raise ValueError("give a rate in requests a second")
                 if name in timed and not (number and number.value > 0 and unit in _SECONDS):
                     raise ValueError("give a time above zero, with ms or s in the header or the cell")
             except ValueError as error:
@@ -97,5 +101,5 @@ def read_measurements(path: Path) -> pd.DataFrame:
     if rows.target.isna().any() and rows.target.notna().any():
         raise BadInput(f"{path.name}: some rows name their target and some do not. Name it in every row.")
     rate = rows.rate.fillna(rows.concurrency / (rows.ttft_s + rows.tpot_s * (rows.output_tokens - 1)))
-    known = {"target": rows.target.astype(object).fillna("table"), "throughput_tok_s": rate * rows.output_tokens}
+    known = {"target": rows.target.astype(object).fillna(UNNAMED), "throughput_tok_s": rate * rows.output_tokens}
     return rows.assign(**known, is_median=is_median, slots=np.nan, streaming_peak=np.nan)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bench_core.analysis import server_model
-from bench_core.analysis.load_tables import LOAD, checked_loads, read_loads, read_measurements
+from bench_core.analysis.load_tables import LOAD, UNNAMED, checked_loads, read_loads, read_measurements
 from bench_core.analysis.server_model import Loads, Model
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ FEWEST_LOADS = 5
 _FOLDS, _COVERAGE = 8, 0.95
 _FARTHEST, _SAME = 2.1, 1.2  # factors: beyond the measured range, and within which two values count as one
 _LEAST_ERROR = np.array([0.15, 0.04, 0.04])
+_RATE_VARIES = (0.88, 1.08)  # near saturation, a small error in the rate or the model moves the times a long way
 _UNEXPLAINED = 2.0  # the factor of a TPOT's range at which the model says nothing
 _SIZES = ("prompt length", "context", "reply length", "number of requests in flight")
 
@@ -49,6 +50,7 @@ class Predictor:
         self.problem = None
         if distinct < FEWEST_LOADS:
             self.problem = f"a model needs {FEWEST_LOADS} clearly different loads, and {distinct} were measured"
+            self.problem += " (not counting mixes, rounds, conversations, cached prompts or embeddings)"
 
     def _slots(self, kept: np.ndarray) -> list[float]:
         """As the server stated them, or as the most replies that were seen at once suggest."""
@@ -120,8 +122,11 @@ class Predictor:
         expected = self.model.expected(loads := _loads(rows))
         values, sizes = np.array([expected[metric] for metric in METRICS]), _sizes(loads, expected["in_flight"])
         reasons = [self._why_not(each) for each in sizes.T]
-        others = np.array([[model.expected(loads)[metric] for metric in METRICS] for _, model in self._folds])
-        unsteady = np.nan_to_num(np.abs(np.log(others / values)), nan=0.5).max(axis=0)
+        others = [model.expected(loads) for _, model in self._folds]
+        others += [self.model.expected(loads._replace(rate=loads.rate * factor)) for factor in _RATE_VARIES]
+        unsteady = np.nan_to_num(np.abs(np.log([[each[m] for m in METRICS] for each in others] / values)), nan=0.5).max(
+            axis=0
+        )
         beyond = np.maximum(np.log(sizes / self._sizes.max(axis=1)[:, None]), 0)[[1, 3]].sum(axis=0)
         is_new_kind = ~np.isin(np.isnan(loads.rate), np.isnan(self.loads.rate))
         width = np.exp(np.hypot(self._error[:, None] * (1 + beyond + 0.5 * is_new_kind), unsteady))
@@ -174,7 +179,7 @@ def predict(source: Any, loads: Any = None, **load: Any) -> pd.DataFrame:
     """A row for each load and target. `loads` is a file, a frame or a list of mappings; keywords give one load."""
     wanted = read_loads(Path(loads)) if isinstance(loads, str | os.PathLike) else checked_loads(loads, load)
     fitted, found = predictors(source), []
-    named = wanted.target.where(wanted.target.isin(fitted) | (len(fitted) > 1))
+    named = wanted.target.mask(pd.Series(list(fitted) == [UNNAMED], wanted.index))
     for name, predictor in fitted.items():
         if len(own := wanted[named.isna() | (named == name)]):
             found.append(predictor.predict(own).assign(target=name))

@@ -19,6 +19,7 @@ from bench_core.analysis import (
     agreement,
     comparisons,
     convergence,
+    divergence,
     frames,
     gate,
     history,
@@ -182,7 +183,8 @@ class Runs:
     @cached_property
     def agreement(self) -> pd.DataFrame:
         """One row for each target and load whose answers were compared."""
-        return pd.DataFrame(self._agreement, columns=agreement.COLUMNS).rename(columns={"point": "id"})
+        found = pd.DataFrame(self._agreement, columns=agreement.COLUMNS).rename(columns={"point": "id"})
+        return found.astype(dict.fromkeys(divergence.MEASURED, float))
 
     @cached_property
     def _agreement(self) -> list[dict[str, Any]]:

@@ -179,7 +179,12 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
             amount, duration = _steady(item, number, begin, end), end - begin
         else:
             part = rows.iloc[at]
-            wall = part.end_s.max() - part.sent_s.min()
+            beside = item.ok_of_all_loads.query("repeat == @number") if item.recipe.is_mix else part
+            first_s, last_s = (
+                np.fmin(part.sent_s.min(), beside.sent_s.min()),
+                np.fmax(part.end_s.max(), beside.end_s.max()),
+            )
+            wall = last_s - first_s  # a class of a mix had the whole trial
             amount, duration = part.tokens.sum(), wall if basis == "wall" else metrics.union_s(part.sent_s, part.end_s)
         if duration > 0:
             tokens.append(float(amount))
@@ -325,7 +330,9 @@ def open_loop(item: Evidence) -> Figures:
         figures |= {f"{name}_from_schedule_mean_s": mean(waited), f"{name}_from_schedule_max_s": waited.max()}
     if item.recipe.slos and item.recipe.main.has_even_rate:
         trials = (item.ok_of_all_loads if item.recipe.is_mix else item.ok).groupby("block")
-        figures["backlog_grew"] = any(metrics.backlog_grows(t.scheduled_s.fillna(t.sent_s), t.end_s) for _, t in trials)
+        figures["backlog_grew"] = any(
+            metrics.backlog_grows(t.scheduled_s.fillna(t.sent_s), t.end_s, t.load.astype(str)) for _, t in trials
+        )
     # A trial that was cut short holds only its early, easy requests. One that was failing missed the rest.
     if slo and all(block.is_done for block in item.blocks):
         planned = (item.point.requests or 0) * len(item.blocks)

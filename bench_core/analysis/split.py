@@ -35,14 +35,10 @@ def figures(item: Evidence, known: Figures) -> Figures:
 
 
 def _likeness(point: Summary) -> tuple[Any, ...]:
-    return (
-        point.label,
-        point.run,
-        point.input_tokens,
-        str(point.input_spread),
-        point.shared_tokens,
-        point.setup["cache"],
+    size = str(
+        point.input_spread or (point.input_tokens, round((point.input_tokens_mean or 0) / (point.input_tokens or 1), 1))
     )
+    return point.label, point.run, size, point.shared_tokens, point.setup["cache"], *point.served_by
 
 
 def _lone(points: Sequence[Summary]) -> dict[tuple[Any, ...], Summary]:

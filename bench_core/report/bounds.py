@@ -31,7 +31,7 @@ def _share(step: Summary) -> str:
 
 def _why(missed: Summary) -> str:
     return (
-        "its queue kept growing"
+        "replies fell ever further behind that rate"
         if missed.backlog_grew and (missed.attainment or 0) >= (missed.slo or {})["attainment"]
         else f"{_share(missed)} met it"
     )

@@ -58,8 +58,8 @@ def subject(points: Sequence[Summary]) -> str:
         f"Task: {tasks}" if (tasks := words.listed(point.task for point in sent if point.task)) else "",
         words.conditions(sent, words.lengths(sent), words.loads(sent)).replace("; ", ", at "),
     ]
-    slos = list(dict.fromkeys(words.slo(point.slo) for point in points if point.slo))
-    parts += [f"SLO: {'; or '.join(slos)}"] if slos else []
+    slos = list(dict.fromkeys(f"for {p.name}, " * bool(p.share) + words.slo(p.slo) for p in points if p.slo))
+    parts += [f"SLO: {('; ' if any(point.share for point in points) else '; or ').join(slos)}"] if slos else []
     return " ".join(f"{part}." for part in parts if part)
 
 

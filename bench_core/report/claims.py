@@ -66,6 +66,22 @@ def failures(runs: Runs, points: Sequence[Summary]) -> list[str]:
     return [f"{words.listed(rates)} of its requests."] if rates else []
 
 
+def answers(runs: Runs, points: Sequence[Summary], is_advice: bool) -> list[str]:
+    """No speed is told of a target whose answers change under load without that, and none is advised blind."""
+    if all(point.keeps_replies for point in points):  # the claim is about the answers
+        return []
+    differing, labels = runs.whole.agreement.query("verdict == 'differs'"), {point.label for point in points}
+    broken = differing.label[differing.against == "alone"]
+    said = [
+        f"The answers of {words.listed(own)} changed under load." for own in [broken[broken.isin(labels)]] if len(own)
+    ]
+    if is_advice:
+        other = differing.label[(differing.against == "baseline") & differing.label.isin(labels)]
+        said += [f"Left out, for answers that changed under load: {words.listed(broken)}."] * bool(len(broken))
+        said += [f"The answers of {words.listed(other)} differ from the baseline's."] * bool(len(other))
+    return said
+
+
 def caveats(points: Sequence[Summary], severity: str = "caveat") -> list[str]:
     labels: dict[str, list[str]] = {}
     for point in points:

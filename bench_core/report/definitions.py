@@ -4,6 +4,7 @@ import inspect
 import re
 from functools import cache
 from html import escape
+from typing import Any
 
 from bench_core import metrics
 from bench_core.analysis import batches, conversations, resources, speed
@@ -11,7 +12,7 @@ from bench_core.analysis.definitions import BASES
 from bench_core.report.columns import QUANTITIES
 
 # The first pattern that fits a metric's name gives its code.
-_CODE = {
+_CODE: dict[str, tuple[Any, ...]] = {
     "cost|gpu_s|per_gpu": (speed.cost, metrics.cost),
     "inputs_per|input_tok_s": (batches.figures, metrics.accrued),
     "schema": (speed.counts,),

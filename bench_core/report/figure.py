@@ -168,7 +168,7 @@ class Drawing:
             getattr(ax, f"set_{axis.axis_name}scale")("log", base=2)
             axis.set_major_locator(ticker.FixedLocator(sorted(part[key].dropna().unique())))
         elif axis.get_scale() == "log":
-            wide = part[key].max() > 100 * part[key].min()
+            wide = max(axis.get_view_interval()) > 100 * min(axis.get_view_interval())
             axis.set_major_locator(ticker.LogLocator(subs=(1,) if wide else (1, 2, 5)))
         else:
             if getattr(ax, f"get_autoscale{axis.axis_name}_on")():  # from zero, unless the cell has set the limits

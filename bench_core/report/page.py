@@ -138,18 +138,19 @@ class Page(Sheet):
 
         `heading` and `sentence` follow the target's name. `tried` has the ids of all its steps.
         """
-        ends = ["max_rate_rps", "missed_rate_rps", "max_users", "missed_users"]
+        ends = ["max_rate_rps", "missed_rate_rps", "goodput_rps", "max_users", "missed_users"]
         rows = [found | bounds.columns(found, self._runs.by_id) for found in limits.capacity(self._runs.summaries)]
         found = pd.DataFrame(
             rows, columns=["point", *ends, "steps", "tried", "first_to_miss", "heading", "sentence", "size"]
         )
         found = found.astype(dict.fromkeys(ends, float) | {"point": str}).rename(columns={"point": "id"})
-        return found.merge(self._runs.points, on="id")
+        return found.merge(self._runs.points.drop(columns=found.columns[1:], errors="ignore"), on="id")
 
     def _state(self, claim: Claim) -> None:
         behind = [self._runs.by_id[name] for name in claim.points]
         invalid = [f"It rests on an invalid measurement. {said}" for said in claims.caveats(behind, "invalid")]
-        claim.text = " ".join([claim.text, *claims.failures(self._runs, behind), *invalid[:1]])
+        answers = claims.answers(self._runs, behind, is_advice=claim.kind in ("advice", "cost"))
+        claim.text = " ".join([claim.text, *claims.failures(self._runs, behind), *answers, *invalid[:1]])
         claim.caveats, claim.source = claims.caveats(behind), self._place
         self._output.text([(f"{claim.heading}.", claim.text)])
         if isinstance(self._output, Recording):

@@ -34,5 +34,5 @@ def explained(runs: Runs, pair: Pair, metric: str) -> tuple[str, list[dict[str, 
         and {largest, least} & {"queue_s", "prefill_s"}
         and largest != "decode_s"
     ):
-        said += ", as estimated from a lone request"
+        said += ", taking prefill to be as long as for a request sent alone"
     return f"{said}.", [{"what": f"Mean time for {PARTS[part]}", "values": values[part]} for part in parts]

@@ -1,6 +1,7 @@
 """Finds the cells tagged section:NAME, and the part of the runs that each notebook is to analyse."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,13 +49,12 @@ class Sections:
         return list(dict.fromkeys(name for notebook in self._of_report for name in notebook.sections))
 
     def with_claims(self) -> list[str]:
-        cells = (cell for notebook in self._of_report for cell in notebook.cells if cell.is_code)
-        claiming = (
-            name
-            for cell in cells
-            if "page.claim(" in cell.source or "page.compare(" in cell.source
-            for name in cell.sections
-        )
+        """A section claims by itself, or through a function of a cell that does."""
+        cells = [cell for notebook in self._of_report for cell in notebook.cells if cell.is_code]
+        calls = ["page.claim(", "page.compare("]
+        sources = [cell.source for cell in cells if any(call in cell.source for call in calls)]
+        calls += [f"{name}(" for source in sources for name in re.findall(r"^def (\w+)", source, re.M)]
+        claiming = (name for cell in cells if any(call in cell.source for call in calls) for name in cell.sections)
         return list(dict.fromkeys([*claiming, *self.of_scenarios()]))
 
     def known(self) -> set[str]:

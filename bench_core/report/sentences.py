@@ -188,7 +188,7 @@ class Telling:
         return f"{self.words.noun} with {own} was {times} that with {other}" + (f" ({interval}" if interval else "")
 
     def _by_level(self, pairs: Sequence[Pair]) -> list[str]:
-        """Where one setting splits a wide range of gaps into groups, each group is told."""
+        """Where one setting splits a wide range of gaps into groups, and they are alike in all else, each is told."""
         ratios = [pair.found.ratio or 1 for pair in pairs]
         if max(ratios) < _WIDE * min(ratios) or len(pairs) < 4:
             return []
@@ -199,7 +199,8 @@ class Telling:
             for pair in sorted(pairs, key=lambda pair: pair.found.ratio or 1):
                 groups.setdefault(naming(pair), []).append(pair)
             in_order = [pair.found.ratio or 1 for group in groups.values() for pair in group]
-            if 1 < len(groups) <= _MOST_NAMED and in_order == sorted(ratios):
+            rest = {frozenset(tuple(o(p) for o in namings if o is not naming) for p in g) for g in groups.values()}
+            if 1 < len(groups) <= _MOST_NAMED and in_order == sorted(ratios) and len(rest) == 1:
                 each = (f"{self.size(group).partition(' (')[0]} {name}" for name, group in groups.items())
                 return [f"It was {words.listed(each)}."]
         return []
@@ -272,12 +273,14 @@ class Telling:
             is_tied = all(pair.outcome == TIE for pair in pairs)
             return f"{_capital(said.noun)} {f'was within {self.margin}' if is_tied else 'showed no clear difference'}."
         parts = [
-            f"{phrase} in {count} of {len(pairs)} pairs ({self.size(some).partition(' (')[0]})"
+            f"{phrase} in {count} of {len(pairs)} pairs, at {self.size(some).partition(' (')[0]} the other side's"
             for count, phrase, some in each
         ]
         rest = len(pairs) - len(won) - len(lost)
-        others = f"; the other {'one' if rest == 1 else rest} showed no clear difference" if rest else ""
-        return _opening(f"{self.ahead} had {' and '.join(parts)}{others}.", self.factor)
+        is_tied = sum(pair.outcome == TIE for pair in pairs) == rest
+        outcome = f"{'was' if rest == 1 else 'were'} within {self.margin}" if is_tied else "showed no clear difference"
+        others = f"; the other {'one' if rest == 1 else rest} {outcome}" if rest else ""
+        return _opening(f"{self.ahead} had {', and '.join(parts)}{others}.", self.factor)
 
     def typical(self) -> Pair:
         """The middle one of the pairs that make the rule, and not the largest."""

@@ -53,7 +53,6 @@ _FACTORS |= {"rate_rps": "request rate", "users": "number of users", "name": "lo
 # A level of one of these is a name, which a sentence gives as it stands.
 NAMES = ("target", "label", "model", "precision", "provider", "engine", "gpu", "task", "hardware")
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_TOLD_BY_OTHERS = ("rate_rps", "design")  # axes; a design's name only repeats its lengths and concurrency
 _SPREADS = {"input_tokens": "input_spread", "output_tokens": "output_spread"}
 
 
@@ -224,15 +223,13 @@ def setting(row: Any, keys: Iterable[str] = ("concurrency", "input_tokens", "out
     return visible(", ".join(filter(None, (_phrase(key, level(row, key)) for key in keys))))
 
 
+def _is_shown(axis: str) -> bool:
+    return axis != "rate_rps" and not axis.startswith("_")
+
+
 def settings_of(points: pd.DataFrame) -> list[str]:
     """The usual settings, and the axes of a scenario of one's own."""
-    axes = (
-        name
-        for axes in points.get("axes", ())
-        if isinstance(axes, dict)
-        for name in axes
-        if name not in _TOLD_BY_OTHERS
-    )
+    axes = (name for axes in points.get("axes", ()) if isinstance(axes, dict) for name in axes if _is_shown(name))
     return list(dict.fromkeys([*SETTINGS, *axes]))
 
 

@@ -33,7 +33,6 @@ _IN_IDS = {
     "time_scale": "x",
     "task": "",
     "traffic": "",
-    "design": "",
 }
 
 
@@ -86,7 +85,10 @@ def points(family: str, scenario: Scenario, target: str, materials: Materials, r
 
 
 def _in_id(axis: str, level: Any) -> str:
-    word, code = _IN_IDS.get(axis, axis), zlib.crc32(json.dumps(level, sort_keys=True).encode())
+    word, code = (
+        "" if axis.startswith("_") else _IN_IDS.get(axis, axis),
+        zlib.crc32(json.dumps(level, sort_keys=True).encode()),
+    )
     if axis == "sampling":
         return "" if level == {"temperature": 0} else f"s{code:08x}"
     if isinstance(level, dict) and axis in ("input_tokens", "output_tokens"):

@@ -15,7 +15,7 @@ class Tally:
         self._slos, self._loads, self._main = recipe.slos, recipe.judged_loads, next(iter(recipe.loads))
         self._first_s, self._last_s = float("inf"), float("-inf")
         self._has_rate = bool(self._slos) and recipe.main.has_even_rate
-        self._due, self._ends = array("d"), array("d")
+        self._due, self._ends, self._classes = array("d"), array("d"), array("H")
         self._met, self._judged = Counter[str](), Counter[str]()
         self.failed = self.unreachable = 0
         self.used = {"requests": 0.0, "generated_tokens": 0.0}  # what the server's counters must come to hold
@@ -38,6 +38,7 @@ class Tally:
         self._last_s = max(self._last_s, row.sent_s + (row.latency_s or row.ended_s or 0))
         if self._has_rate and row.status == "ok":
             self._due.append(row.sent_s if row.scheduled_s is None else row.scheduled_s)
+            self._classes.append(self._loads.index(row.load))
             self._ends.append(row.sent_s + (row.latency_s or 0))
         if slo := self._slos.get(row.load):
             longest_gap_s = np.diff(row.chunks_us or []).max(initial=0) / 1e6 if slo.gap_s else None
@@ -53,7 +54,7 @@ class Tally:
             block.by_class = {
                 label: (self._met[label], self._judged[label]) for label in self._loads if label in self._slos
             }
-            block.backlog_grew = metrics.backlog_grows(self._due, self._ends)
+            block.backlog_grew = metrics.backlog_grows(self._due, self._ends, self._classes)
 
 
 def is_met(trials: list[Block]) -> bool:

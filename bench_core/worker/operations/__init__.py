@@ -15,7 +15,6 @@ NAMES = ("generation", "embedding")
 
 
 class Operation(Protocol):
-    UNIT: str  # what its throughput counts
     APIS: tuple[str, ...]  # that can carry it
 
     def check(self, load: Load) -> None:

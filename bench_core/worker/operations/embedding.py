@@ -19,7 +19,6 @@ from bench_core.workload.files import ask
 from bench_core.workload.prompts import Turn
 from bench_core.workload.synthetic import PromptSizing
 
-UNIT = "inputs"
 APIS = ("embeddings", "rerank")
 
 

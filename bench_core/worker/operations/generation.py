@@ -11,7 +11,6 @@ from bench_core.worker.operations.probe import Probe
 from bench_core.workload.prompts import Turn
 from bench_core.workload.synthetic import PromptSizing
 
-UNIT = "tokens"
 APIS = ("chat", "completions", "messages", "responses")
 
 
