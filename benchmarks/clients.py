@@ -1,7 +1,8 @@
 """benchbook, vLLM's Rust client, AIPerf, GuideLLM and a plain SDK loop, against a server with a known schedule.
 
-Each starts all its streams at once, and sends four waves, of which the first is left out. The clients take turns, and each figure is the median
-of their runs. The peers come from PyPI, into benchmarks/.peers. Errors and load are read from the server's log.
+Each starts all its streams at once, and sends four waves, of which the first is left out. The clients take turns, and
+each figure is the median of their runs. The peers come from PyPI, into benchmarks/.peers. Errors and load are read
+from the server's log.
 """
 
 import argparse
