@@ -52,7 +52,8 @@ def vectors(scratch: Path, encoding: str) -> None:
         protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
         def do_POST(self) -> None:
-            inputs = json.loads(self.rfile.read(int(self.headers["Content-Length"]))).get("input")
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            inputs = asked["input"] if self.path.endswith("/embeddings") else None
             tokens = sum(len(text.split()) for text in inputs or ())
             body = b'{"data":%b,"usage":{"prompt_tokens":%d}}' % (ready[len(inputs)], tokens) if inputs else b"{}"
             head = b"HTTP/1.1 %d \r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
