@@ -213,7 +213,7 @@ def numbers(study, article):
     cells = (cell.text for table in article.tables.values() for cells in table.rows for cell in cells)
     texts = [*cells, *(table.caption for table in article.tables.values()), str(study.data["report"])]
     known = {f"{number * scale:.6g}" for number in numbers_in(" ".join(texts)) for scale in (1, 1e3, 1e-3, 100)}
-    known |= {f"{count:.6g}" for count in (3, 5, 95)}  # the margins, and the level of the intervals
+    known |= {f"{count:.6g}" for count in (0.002, 3, 5, 95)}  # the margins, and the level of the intervals
     measured = r"(?<![\w.])\d[\d,]*(?:\.\d+|(?=%| (?:ms|s|times|tokens/s|inputs/s|USD)\b))"
     for number in numbers_in(" ".join(re.findall(measured, article.prose))):
         if f"{number:.6g}" not in known:
@@ -258,6 +258,9 @@ def wording(study, article):
     odd += r"|`|\(\)| ,| \.(?!\d)|\.\.|[a-z]+_[a-z]+"
     for found in re.finditer(odd, article.prose):
         yield f"odd text: {article.prose[max(found.start() - 40, 0) : found.end() + 20]!r}"
+    for part, whole in re.findall(r"(?<![\w.])(\d[\d,]*) of (\d[\d,]*) (?!tokens)", article.prose):
+        if numbers_in(part) > numbers_in(whole):
+            yield f"more than all: {part} of {whole}"
     for low, high in re.findall(r"\(([\d.,]+) to ([\d.,]+)\)", article.prose):
         if numbers_in(high)[0] > 10.1 * numbers_in(low)[0]:
             yield f"absurd interval: {low} to {high}"

@@ -144,7 +144,7 @@ def test_a_profile_of_the_batching_reference_server_finds_its_slots_and_sizes_a_
     (found,) = bc.predict(runs, input_tokens=128, output_tokens=40, concurrency=2).itertuples()
     assert found.tpot_s == pytest.approx(0.0014 + 128 * 2e-5 / 39, rel=0.2)
     article = Article(runs)
-    assert article.problems == [] and "Requests queue above concurrency 2" in article.text
+    assert article.problems == [] and "Requests wait for a slot above concurrency 2" in article.text
     assert article.claims[0].heading.endswith("by prediction") and article.claims[0].winner is None
 
 

@@ -67,7 +67,7 @@ def test_a_rate_whose_backlog_grows_is_missed_though_every_request_was_in_time()
     runs = recorded(study(URL, scenario), rows)
     assert list(runs.points.attainment) == [1, 1]
     assert runs.summary["capacity"][0]["max_rate_rps"] == 8
-    assert "(replies fell ever further behind that rate)" in said(runs, "capacity")
+    assert "(replies fell ever further behind that rate, which counts as a miss)" in said(runs, "capacity")
 
 
 @pytest.mark.parametrize(

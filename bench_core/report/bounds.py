@@ -31,7 +31,7 @@ def _share(step: Summary) -> str:
 
 def _why(missed: Summary) -> str:
     return (
-        "replies fell ever further behind that rate"
+        "replies fell ever further behind that rate, which counts as a miss"
         if missed.backlog_grew and (missed.attainment or 0) >= (missed.slo or {})["attainment"]
         else f"{_share(missed)} met it"
     )
@@ -48,6 +48,8 @@ def bound(found: dict[str, Any], met: Summary | None, missed: Summary | None, st
             f"met the SLO at {_load(met)}, and {limited}." if met else f"{limited}.",
         )
     if met is None:
+        if all(step.verdict == "skipped" for step in steps):
+            return "was not measured under load", "was not measured."
         if missed is None:
             return "has no valid result under load", "has no result: every step was invalid, empty or cut short."
         ending = "the lightest load that gave a result" if found["unchecked_steps"] else "the lightest load tried"
@@ -59,7 +61,7 @@ def bound(found: dict[str, Any], met: Summary | None, missed: Summary | None, st
     beyond = "No heavier load gave a result" if _is_heavier_tried(met, steps) else "No heavier load was tried"
     if missed:
         between = (
-            f"nothing between {'was confirmed' if met.confirms else 'gave a result'}"
+            f"nothing between {'passed a longer trial' if met.confirms else 'gave a result'}"
             if _is_heavier_tried(met, steps, missed)
             else "nothing between was tried"
         )
@@ -94,6 +96,6 @@ def columns(found: dict[str, Any], by_id: dict[str, Summary]) -> dict[str, Any]:
     met, missed = met and _least_shown(met), missed and weakest(missed)
     heading, sentence = bound(found, met, missed, [by_id[name] for name in found["tried"]])
     is_known = not (found["contradiction"] or found["rate_limited"]) and not heading.startswith(
-        ("was measured too", "has no")
+        ("was measured too", "was not", "has no")
     )
     return {"heading": heading, "sentence": sentence, "size": float(is_known)}

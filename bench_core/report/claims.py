@@ -72,9 +72,9 @@ def answers(runs: Runs, points: Sequence[Summary], is_advice: bool) -> list[str]
         return []
     differing, labels = runs.whole.agreement.query("verdict == 'differs'"), {point.label for point in points}
     broken = differing.label[differing.against == "alone"]
-    said = [
-        f"The answers of {words.listed(own)} changed under load." for own in [broken[broken.isin(labels)]] if len(own)
-    ]
+    own = [point for point in points if point.label in set(broken)]
+    names = (" at ".join(filter(None, [point.label, point.facts.get("precision")])) for point in own)
+    said = [f"The answers of {words.listed(names)} changed under load."] if own else []
     if is_advice:
         other = differing.label[(differing.against == "baseline") & differing.label.isin(labels)]
         said += [f"Left out, for answers that changed under load: {words.listed(broken)}."] * bool(len(broken))

@@ -291,13 +291,14 @@ class Telling:
 
     def why(self, reason: str) -> str:
         where = self.where(self.typical())
-        lead = f"In a typical pair that {self.ahead} won" if len(self.rule.of(WON)) > 1 else f"Where {self.ahead} won"
+        lead = f"In one of the pairs that {self.ahead} won" if len(self.rule.of(WON)) > 1 else f"Where {self.ahead} won"
         return f"{lead} ({where}), {reason}" if where and len(self.rule.pairs) > 1 else _capital(reason)
 
     def example(self) -> str:
         pair, pairs = self.typical(), self.rule.of(WON) or self.rule.pairs
         where = f" ({self.where(pair)})" if self.where(pair) else ""
-        lead = f"In the pair with the median gap{where}, " if len(pairs) > 2 else f"In one pair{where}, "
+        which = "pair" if len(pairs) == len(self.rule.pairs) else "win"
+        lead = f"In the {which} with the median gap{where}, " if len(pairs) > 2 else f"In one pair{where}, "
         if len(self.rule.pairs) == 1:
             return f"{_capital(self.words.noun)} was {self.values(pair)}."
         return f"{lead}{self.words.noun} was {self.values(pair)}: {self.size([pair])}."

@@ -132,7 +132,10 @@ def no_overlap(item: Evidence, point: Summary) -> Seen:
     )
 
 
-@check("throughput, latency and load disagree", needs_generation=True)
+@check(
+    "throughput differs from what the latency and the concurrency imply, so the load was not steady",
+    needs_generation=True,
+)
 def littles_law(item: Evidence, point: Summary) -> Seen:
     if not item.is_refilled or point.throughput_basis != "steady" or point.requests_failed or item.is_imported:
         return None
