@@ -153,8 +153,7 @@ class RandomStudy:
                     more |= {"item": number, "correct": rng.random() < self.accuracy(point.target), "format_ok": True}
                 if fault and number % round(1 / fault) == 0:
                     more |= {"status": "http_error", "error": "HTTP 500: no", "correct": None}
-                else:
-                    self.lengths |= {more["input_tokens"], point.output_tokens}
+                self.lengths |= {more["input_tokens"], point.output_tokens}
                 yield row(sent, latency, point.output_tokens, ttft, **more)
 
 

@@ -144,7 +144,7 @@ class Page(Sheet):
             rows, columns=["point", *ends, "steps", "tried", "first_to_miss", "heading", "sentence", "size"]
         )
         found = found.astype(dict.fromkeys(ends, float) | {"point": str}).rename(columns={"point": "id"})
-        return found.merge(self._runs.points.drop(columns=found.columns[1:], errors="ignore"), on="id")
+        return found.merge(self._runs.points.drop(columns=found.columns[1:], errors="ignore"), on="id").copy()
 
     def _state(self, claim: Claim) -> None:
         behind = [self._runs.by_id[name] for name in claim.points]
