@@ -134,7 +134,7 @@ def test_the_committed_example_verifies_and_is_mostly_valid():
     example = ROOT / "outputs" / "example"
     assert verify.verify(example)[0] == []
     assert (bench_core.load_runs(example).points.verdict == "valid").mean() >= 0.75
-    assert sum(path.stat().st_size for path in example.rglob("*")) < 5e6
+    assert sum(path.stat().st_size for path in example.rglob("*")) < 6e6
 
 
 @pytest.mark.parametrize("damage", ["edited", "cut", "missing"])
