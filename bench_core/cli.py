@@ -210,12 +210,13 @@ def compare(runs: tuple[Path], metrics: tuple[str], margin: float | None, as_jso
 
 @main.command()
 @click.argument("source", metavar="RUN|TABLE", type=FOLDER)
-@click.option("--loads", type=FOLDER, metavar="FILE", help="A table with a column for each of the next five options.")
+@click.option("--loads", type=FOLDER, metavar="FILE", help="A table with a column for each of the next six options.")
 @click.option("--input-tokens", type=int)
 @click.option("--output-tokens", type=int)
 @click.option("--concurrency", type=int, help="Requests in flight.")
 @click.option("--rate", type=float, help="Or requests a second.")
 @click.option("--arrivals", type=click.Choice(["poisson", "constant"]), help="With a rate.  [default: poisson]")
+@click.option("--target", metavar="NAME", help="Only this one.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def predict(source: Path, loads: Path | None, as_json: bool, **load: Any) -> int:
     """Predict loads that were not measured, from a run or a table. Exits 4 if it declines any."""

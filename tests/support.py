@@ -25,6 +25,8 @@ ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 # The tests share two cores with their servers, so no verdict may depend on how quick those are.
 RELAXED = {"client_lag": "60s", "client_cpu": 1, "load_reached": 0, "load_invalid": 0, "wide_interval": 1e99}
+# What a live point may be found to have when its server or client was kept off the CPU for a few tokens.
+FROM_A_BUSY_MACHINE = {"single_chunk", "buffered", "stalls", "client_limited", "withheld", "drift", "ttft_disagrees"}
 SCENARIOS = [
     path.stem for path in sorted(ROOT.glob("notebooks/*.ipynb")) if notebook_file.read(path).tagged("scenario")
 ]

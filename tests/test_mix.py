@@ -10,7 +10,21 @@ import numpy as np
 import pytest
 from PIL import Image
 from random_studies import Article
-from support import codes, invoke, measure, measured, only, reference, said, start, study, table_of, wait_until, write
+from support import (
+    FROM_A_BUSY_MACHINE,
+    codes,
+    invoke,
+    measure,
+    measured,
+    only,
+    reference,
+    said,
+    start,
+    study,
+    table_of,
+    wait_until,
+    write,
+)
 
 import bench_core as bc
 from bench_core import metrics
@@ -86,7 +100,8 @@ def test_images_schemas_and_adapters_reach_the_server_in_each_api(api):
         study(reference(adapters=["sql"]) | {"api": api, "model": "reference"}, mix(classes, duration="150ms"))
     )
     shaped, photo, tuned = only(runs)["classes"]
-    assert (only(runs)["verdict"], shaped["schema_ok_share"], shaped["requests_at_limit"]) == ("valid", 1, 0)
+    assert set(codes(only(runs))) - FROM_A_BUSY_MACHINE == {"simulated"}
+    assert (shaped["schema_ok_share"], shaped["requests_at_limit"]) == (1, 0)
     assert photo["counted_lengths"]["input"] == [32 + 2 * 256] * 2
     assert (tuned["served_by"], photo["served_by"]) == (["sql"], ["reference"])
 

@@ -72,6 +72,14 @@ def test_ranges_hold_on_a_server_that_follows_no_model():
     assert len(held) > 10 and held.mean().min() >= 0.85
 
 
+def test_replies_shorter_than_any_measured_get_a_wider_range_or_no_number():
+    loads = frame({"input_tokens": 300, "output_tokens": reply, "concurrency": 6} for reply in (32, 16, 8))
+    usual, short, tiny = profiled(server := Server(prefill_first=True)).predict(loads[LOAD]).itertuples()
+    assert short.ttft_s_high / short.ttft_s > 1.5 * usual.ttft_s_high / usual.ttft_s
+    assert short.ttft_s_low < server.measure(300, 16, 6)["ttft_s"] < short.ttft_s_high
+    assert "reply length" in tiny.reason
+
+
 def test_the_constants_are_those_of_the_server():
     model = profiled(Server(noise=0)).model
     assert (model.slots, model.chunk, model.exponent) == (16, 512, 1)
@@ -100,6 +108,7 @@ def test_the_command_predicts_what_it_can_and_says_why_not_for_the_rest():
     flags = ("--input-tokens", 300, "--output-tokens", 50, "--concurrency", 6)
     assert predicted("table.csv", *flags) == (0, [near])
     assert bc.predict("table.csv", input_tokens=300, output_tokens=50, concurrency=6).tpot_s[0] == near["tpot_s"]
+    assert predicted("table.csv", "--target", "any name, where the table has none", *flags) == (0, [near])
     said = invoke("predict", "table.csv", *flags).output
     assert "Predicted, and not measured" in said
     write(f"families: [simulated]\n{said[said.index('scenarios:') :]}", "check.yaml")

@@ -113,5 +113,5 @@ def test_what_is_public_stays(text):
 def test_the_container_recipe_reports_no_usage_keeps_its_models_and_claims_no_cpu():
     recipe = (Path(__file__).parent.parent / "docs/servers.md").read_text().partition("## A container")[2]
     assert "VLLM_NO_USAGE_STATS=1" in recipe
-    assert ":/root/.cache/huggingface" in recipe
+    assert 'HF_HOME=/models, -v, "hf-cache:/models"' in recipe
     assert Session(Target(name="t", engine="command", command=["docker", "run", "{port}"])).is_in_container

@@ -23,6 +23,7 @@ _FOLDS, _COVERAGE = 8, 0.95
 _FARTHEST, _SAME = 2.1, 1.2  # factors: beyond the measured range, and within which two values count as one
 _LEAST_ERROR = np.array([0.15, 0.04, 0.04])
 _RATE_VARIES = (0.88, 1.08)  # near saturation, a small error in the rate or the model moves the times a long way
+_SHORT_REPLY = 16  # tokens; under that, the steps of other requests' prompts do not average out
 _UNEXPLAINED = 2.0  # the factor of a TPOT's range at which the model says nothing
 _SIZES = ("prompt length", "context", "reply length", "number of requests in flight")
 
@@ -49,7 +50,7 @@ class Predictor:
         distinct = len(np.unique(np.round(np.log(self._sizes[[0, 2, 3]]) / math.log(_SAME)), axis=1).T)
         self.problem = None
         if distinct < FEWEST_LOADS:
-            self.problem = f"a model needs {FEWEST_LOADS} clearly different loads, and {distinct} were measured"
+            self.problem = f"a model needs {FEWEST_LOADS} clearly different loads, and it has {distinct}"
             self.problem += " (not counting mixes, rounds, conversations, cached prompts or embeddings)"
 
     def _slots(self, kept: np.ndarray) -> list[float]:
@@ -107,7 +108,9 @@ class Predictor:
             if high < _SAME * low and not low / _SAME <= size <= high * _SAME:
                 return f"the {name} was about {low:,.0f} in every measurement, so its effect is not known"
             is_far = size > _FARTHEST * high or size < min(low / _FARTHEST, 2 * low - high)
-            if is_far and name != "reply length":  # which acts through the context
+            if name == "reply length":  # which otherwise acts through the context
+                is_far = size < min(low / _FARTHEST, _SHORT_REPLY)
+            if is_far:
                 return f"the {name}, {size:,.0f}, is far outside the {low:,.0f} to {high:,.0f} that were measured"
         if self._error[1] > math.log(_UNEXPLAINED):
             return (
@@ -128,10 +131,14 @@ class Predictor:
             axis=0
         )
         beyond = np.maximum(np.log(sizes / self._sizes.max(axis=1)[:, None]), 0)[[1, 3]].sum(axis=0)
+        # Shorter replies bring prompts that much more often, and a closed loop's may then come in bunches.
+        oftener = np.maximum(self._sizes[2].min() / sizes[2], 1) ** (sizes[3] > 1)
+        beyond += np.log(oftener)
         is_new_kind = ~np.isin(np.isnan(loads.rate), np.isnan(self.loads.rate))
         width = np.exp(np.hypot(self._error[:, None] * (1 + beyond + 0.5 * is_new_kind), unsteady))
         low, high = values / width, values * width
         low[0], high[0] = expected["shortest_ttft_s"] / width[0], expected["longest_ttft_s"] * width[0]
+        high[0] = np.maximum(high[0], values[0] * np.minimum(oftener, sizes[3]) * np.exp(self._error[0]))
         found = np.stack([values, low, high], axis=1).reshape(len(RESULTS), -1)
         found[:, [reason is not None for reason in reasons]] = np.nan
         return rows.assign(**dict(zip(RESULTS, found, strict=True)), reason=pd.Series(reasons, rows.index, object))

@@ -84,7 +84,9 @@ def _as_a_whole(mix: Summary) -> None:
     """A mix meets its SLO only if every class does, and is valid only if every class is."""
     judged = [each.limits_met for each in mix.classes if each.limits_met is not None]
     mix.limits_met = all(judged) and not mix.backlog_grew if judged else None
-    for each in mix.classes[1:]:
+    shared = set.intersection(*({found.code for found in each.findings} for each in mix.classes))
+    mix.findings = [found for found in mix.findings if found.code in shared]
+    for each in mix.classes:
         known = {(found.code, found.severity) for found in mix.findings}
         new = (found for found in each.findings if (found.code, found.severity) not in known)
         mix.findings = [*mix.findings, *(Finding(f.code, f.severity, f"{each.name}: {f.message}") for f in new)]
