@@ -101,6 +101,7 @@ def test_an_aiperf_export_gives_aiperf_s_own_medians():
     assert [point[f"{name}_p50_s"] * 1000 for name in ("ttft", "latency", "tpot")] == pytest.approx(
         list(theirs.values())
     )
+    assert point["verdict"] == "valid"  # the 24 cached tokens of each prompt are its chat template
     assert "Measured by AIPerf" in results.tables(runs)[0].caption
     assert invoke("verify", "run").exit_code == 0
 

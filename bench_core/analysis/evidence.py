@@ -24,6 +24,7 @@ from bench_core.study.recipe import Recipe
 from bench_core.study.targets import Target
 
 _MANY_CYCLES = 50
+_LONGEST_TEMPLATE = 64  # tokens
 _CATEGORIES = (
     "load",
     "point",
@@ -168,6 +169,14 @@ class Evidence:
     @property
     def preflight(self) -> dict[str, Any]:
         return self.start.preflight if self.start else {}
+
+    @property
+    def template_tokens(self) -> float:
+        """As probed. An import had no probe: there it is the short start of a prompt that every cache hit covered."""
+        if not self.is_imported:
+            return self.preflight.get("template_tokens") or 0
+        least = min(self.ok.cached_tokens[self.ok.cached_tokens > 0], default=0)
+        return float(least) if least and least <= min(_LONGEST_TEMPLATE, self.ok.input_tokens.min() / 2) else 0
 
     @property
     def engine(self) -> dict[str, Any]:

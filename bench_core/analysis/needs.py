@@ -59,7 +59,7 @@ def _no_hits(item: Evidence, known: Figures) -> str | None:
     cached = known.get("counted_cached_tokens") if cached is None else cached
     if cached is None:
         return None if _has_no_cache(item) else "the server may have cached the prompts, and does not say"
-    allowed = (item.preflight.get("template_tokens") or 0) + _TEMPLATE_SLACK
+    allowed = item.template_tokens + _TEMPLATE_SLACK
     is_hit = cached - allowed > item.thresholds.cache_hits_invalid * (known["input_tokens_mean"] or 0)
     return "the server took a part of the prompts from its cache" if is_hit else None
 

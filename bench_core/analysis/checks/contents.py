@@ -57,7 +57,7 @@ def images_unread(item: Evidence, point: Summary) -> Seen:
     if not item.ok.images.count():
         return None
     rows = item.ok[item.ok.images > 0]
-    text = rows.input_words * item.preflight.get("tokens_per_word", 1) + (item.preflight.get("template_tokens") or 0)
+    text = rows.input_words * item.preflight.get("tokens_per_word", 1) + item.template_tokens
     if (rows.input_tokens < text + _FEWEST_IMAGE_TOKENS * rows.images).any():
         return "invalid", "The server counted no tokens for the images, so it ignores them. Use a vision model."
     if (

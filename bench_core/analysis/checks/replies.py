@@ -156,9 +156,7 @@ def cache_missed(item: Evidence, point: Summary) -> Seen:
 
 @check("a cache served prompts that were meant to be cold", needs_generation=True)
 def cache_hits(item: Evidence, point: Summary) -> Seen:
-    beyond_template = item.ok.cached_tokens.astype(float).fillna(_cached(item, point) or 0) - (
-        item.preflight.get("template_tokens") or 0
-    )
+    beyond_template = item.ok.cached_tokens.astype(float).fillna(_cached(item, point) or 0) - item.template_tokens
     share = beyond_template.where(beyond_template > _PREFIX_TOKENS) / item.ok.input_tokens
     if point.shared_tokens or not item.recipe.is_prefixed or share.isna().all():
         return None

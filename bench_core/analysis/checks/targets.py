@@ -52,7 +52,7 @@ def other_model_answered(item: Evidence, point: Summary) -> Seen:
 
 @check("the server put a chat template around a plain completion", since=4, needs_generation=True)
 def template_applied(item: Evidence, point: Summary) -> Seen:
-    if item.target.api != "completions" or (tokens := item.preflight.get("template_tokens") or 0) <= 3:
+    if item.target.api != "completions" or (tokens := item.template_tokens) <= 3:
         return None
     return "note", f"The server adds {tokens:.0f} tokens to a plain completion, as Ollama does. Lengths include them."
 
