@@ -257,7 +257,7 @@ def wording(study, article):
     odd += r"|`|\(\)| ,| \.(?!\d)|\.\.|[a-z]+_[a-z]+"
     for found in re.finditer(odd, article.prose):
         yield f"odd text: {article.prose[max(found.start() - 40, 0) : found.end() + 20]!r}"
-    for part, whole in re.findall(r"(?<![\w.])(\d[\d,]*) of (\d[\d,]*) (?!tokens)", article.prose):
+    for part, whole in re.findall(r"(?<![\w.])(\d[\d,]*) of (?:their )?(\d[\d,]*) (?!tokens)", article.prose):
         if numbers_in(part) > numbers_in(whole):
             yield f"more than all: {part} of {whole}"
     for low, high in re.findall(r"\(([\d.,]+) to ([\d.,]+)\)", article.prose):

@@ -56,7 +56,7 @@ def subject(points: Sequence[Summary]) -> str:
     parts = [
         f"Measured: {served(sent or points)}" if points else "",
         f"Task: {tasks}" if (tasks := words.listed(point.task for point in sent if point.task)) else "",
-        words.conditions(sent, words.lengths(sent), words.loads(sent)).replace("; ", ", at "),
+        words.conditions(sent).replace("; ", ", at "),
     ]
     slos = list(dict.fromkeys(f"for {p.name}, " * bool(p.share) + words.slo(p.slo) for p in points if p.slo))
     parts += [f"SLO: {('; ' if any(point.share for point in points) else '; or ').join(slos)}"] if slos else []
@@ -127,7 +127,8 @@ def _findings(points: Sequence[Summary], severity: str, word: str) -> str:
     for point in points:
         for found in (found for found in point.findings if found.severity == severity):
             labels.setdefault(found.code, []).append(point.label)
-    listed = [f"{CHECKS[code].words}{_where(names, len(points))}" for code, names in labels.items()]
+    total = sum(point.verdict != "skipped" for point in points)
+    listed = [f"{CHECKS[code].words}{_where(names, total)}" for code, names in labels.items()]
     return f"{word}: {'; '.join(listed)}." if listed else ""
 
 

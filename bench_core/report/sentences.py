@@ -49,8 +49,8 @@ def _capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _pairs(count: int, total: int) -> str:
-    return f"{count} of {total} matched pairs"
+def _pairs(count: int, total: int, are_there_others: bool = False) -> str:
+    return f"{count} of {'their ' * are_there_others}{total} matched pairs"
 
 
 class Telling:
@@ -138,7 +138,7 @@ class Telling:
     def heading(self) -> str:
         rule, said, total = self.rule, self.words, len(self.rule.pairs)
         if rule.kind == MAJORITY:
-            count = f" in {_pairs(len(rule.of(WON)), total)}" if total > 1 else ""
+            count = f" in {_pairs(len(rule.of(WON)), total, bool(rule.others))}" if total > 1 else ""
             behind = f"the other {self.behind}" if len(rule.behind) > 4 and not rule.others else self.behind
             return _opening(f"{self.ahead} had {said.better} than {behind}{count}", self.factor)
         everyone = self._names(rule.levels)
@@ -183,7 +183,7 @@ class Telling:
         own, other = (self.ahead, self.behind) if self._is_twofold else (self.ahead, "the others")
         other = self.behind if len(self.rule.behind) == 1 else other
         if pairs[0].found.ratio is None:
-            return f"{self.words.noun} with {own} less that with {other} was {self.size(pairs)}"
+            return f"{self.words.noun} with {own} minus that with {other} was {self.size(pairs)}"
         times, _, interval = self.size(pairs).partition(" (")
         return f"{self.words.noun} with {own} was {times} that with {other}" + (f" ({interval}" if interval else "")
 
@@ -251,8 +251,11 @@ class Telling:
             return []
         won, lost = (sum(pair.outcome == outcome for pair in others) for outcome in (WON, LOST))
         rivals = words.listed((self.side(pair.b) for pair in others), 4, "others")
+        if all(pair.outcome == TIE for pair in others):
+            return [_opening(f"{self.side(others[0].a)} was within {self.margin} of {rivals}.", self.factor)]
         if not (won or lost):
-            return [f"There was no clear difference between {self.side(others[0].a)} and {rivals}."]
+            any_of = "any of " * (len({self.side(pair.b) for pair in others}) > 1)
+            return [f"There was no clear difference between {self.side(others[0].a)} and {any_of}{rivals}."]
         return [f"Against {rivals}, {self.side(others[0].a)} was ahead in {won} and behind in {lost} of {len(others)}."]
 
     def beside(self, metric: str, pairs: Sequence[Pair]) -> str:

@@ -319,9 +319,12 @@ def loads(points: pd.DataFrame | Iterable[Any]) -> str:
     return ", ".join(said) if any(row["batch"] for row in rows) else listed(said)
 
 
-def conditions(points: Sequence[Any], of_lengths: str, of_loads: str) -> str:
-    """Both, and whether every length met every load."""
-    met = {(lengths([point]), loads([point])) for point in points}
+def conditions(points: pd.DataFrame | Sequence[Any], of_lengths: str | None = None, of_loads: str | None = None) -> str:
+    """The lengths and the loads, and whether every length met every load."""
+    of_lengths = lengths(points) if of_lengths is None else of_lengths
+    of_loads = loads(points) if of_loads is None else of_loads
+    rows = points.itertuples() if isinstance(points, pd.DataFrame) else points
+    met = {pair for point in rows if all(pair := (lengths([point]), loads([point])))}
     is_whole = len(met) == len({each for each, _ in met}) * len({each for _, each in met})
     text = "; ".join(filter(None, [of_lengths, of_loads]))
     return text if is_whole or not (of_lengths and of_loads) else f"{text} (not in every combination)"
@@ -362,10 +365,10 @@ def _result(row: Any) -> str:
     verdict = row.verdict.replace("_", " ")
     if row.is_unfair:
         return f"not compared: {row.reason}"
+    if row.verdict in ("better", "worse") and not row.beyond_margin:
+        verdict += ", but not clearly" if row.metric == "accuracy" else ", by less than the margin"
     if row.metric == "accuracy":
         return f"{points_apart(row.difference, row.low, row.high)} {verdict}"
-    if row.verdict in ("better", "worse") and not row.beyond_margin:
-        verdict += ", by less than the margin"
     is_shown = known(row.low) and not is_absurd(row.low, row.high)
     interval = f" ({number(row.low)}–{number(row.high)})" if is_shown else ""
     if known(row.variation_added) and not known(row.repeats_needed) and known(row.advice):
