@@ -84,7 +84,7 @@ def test_the_files_that_it_links_to_are_written(shown):
 def test_a_leader_keeps_its_ties_and_its_missing_rivals():
     text = said(of_latencies({"a": 1, "b": 1.01, "c": 3, "d": None}), "article")
     assert "a and b had higher throughput than c in 2 of their 2 matched pairs." in text
-    assert "There was no clear difference between a and b." in text
+    assert "a was within 5% of b." in text
     assert "d was not measured: it did not start." in text
 
 
