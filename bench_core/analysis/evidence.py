@@ -101,13 +101,18 @@ class Evidence:
         return pd.concat([self.ok, others])
 
     @cached_property
-    def _is_ok(self) -> np.ndarray:
-        return np.asarray(self.rows.status == "ok")
+    def _successes(self) -> list[np.ndarray]:
+        at = np.flatnonzero(self.rows.status == "ok")
+        return [self.rows[name].to_numpy()[at] for name in ("block", "request", "sent_s", "end_s", "output_tokens")]
 
     def successes_of(self, block: int) -> list[np.ndarray]:
         """Their ids, sends, ends and output tokens, warm-ups too."""
-        at = np.flatnonzero(self._is_ok & (self.rows.block.to_numpy() == block))
-        return [self.rows[name].to_numpy()[at] for name in ("request", "sent_s", "end_s", "output_tokens")]
+        blocks, *columns = self._successes
+        return [column[blocks == block] for column in columns]
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column of the successful requests. Arithmetic on a few rows is ten times as quick without pandas."""
+        return np.asarray(self.ok[name].to_numpy(float, na_value=np.nan))
 
     @property
     def was_measured(self) -> bool:
@@ -283,7 +288,7 @@ class Part:
         for (name, _), block in self.blocks.items():
             blocks_of[name].append(block)
         starts = [entry for entry in reversed(self.entries) if isinstance(entry, Start)]
-        found = []
+        found, no_rows, no_samples = [], numbers.iloc[:0], self.samples.iloc[:0]
         for point in points:
             at, blocks = positions.get(point.id, np.array([], int)), blocks_of[point.id]
             kept = at[current[at]]
@@ -297,8 +302,8 @@ class Part:
                     next((s for s in starts if s.target == point.target and not (blocks and s.skipped)), None),
                     blocks,
                     _rows_at(numbers, kept[labels[kept] == label]),
-                    _rows_at(numbers, kept[labels[kept] != label]),
-                    samples.get(point.target, self.samples.iloc[:0]),
+                    _rows_at(numbers, others) if len(others := kept[labels[kept] != label]) else no_rows,
+                    samples.get(point.target, no_samples),
                     len(at) - len(kept),
                     ends[-1] if ends else manifest.reason,
                     {block.block: self.starts[point.id, block.block] for block in blocks},

@@ -62,11 +62,13 @@ def stated_and_seen(item: Evidence) -> dict[str, Any]:
 
 def other_model(item: Evidence) -> str | None:
     """The model that answered, if every reply names one other than that asked for, or stated as a fact."""
+    if item.target.engine:
+        return None
     served = [str(name).partition(" via ")[0] for name in item.ok.served_by.dropna().unique()]
     names = [
         str(name) for name in (item.recipe.main.model or item.target.model, item.target.facts.get("model")) if name
     ]
-    if item.target.engine or not names or any(is_same_model(name, each) for name in names for each in served):
+    if not names or any(is_same_model(name, each) for name in names for each in served):
         return None
     return next(iter(served), None)
 

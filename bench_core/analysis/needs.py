@@ -34,7 +34,7 @@ def _enough_tokens(item: Evidence, known: Figures) -> str | None:
 
 
 def _true_counts(item: Evidence, known: Figures) -> str | None:
-    is_short = (item.ok.timed_tokens == 0) & (item.ok.unexplained_tokens < 0)
+    is_short = (item.numbers("timed_tokens") == 0) & (item.numbers("unexplained_tokens") < 0)
     is_wrong = is_short.sum() > item.thresholds.odd_replies * len(item.ok)
     return "the server counted fewer tokens than it streamed" if is_wrong else None
 

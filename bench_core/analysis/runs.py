@@ -121,13 +121,10 @@ class Runs:
         usable = [point for point in self.summaries if point.is_usable]
         accuracies = self._compared(comparisons.with_baseline(usable, self.settings.baseline), ["accuracy"])
         parts = ((f"{run.manifest.id}/{name}", part) for run in self.sources for name, part in run.parts.items())
-        return plain(
+        head: dict[str, Any] = {"format": FORMAT, "method": METHOD, "analysis": ANALYSIS}
+        head |= {"report": self.settings.model_dump(mode="json"), "points": self.entries}
+        rest: dict[str, Any] = plain(
             {
-                "format": FORMAT,
-                "method": METHOD,
-                "analysis": ANALYSIS,
-                "report": self.settings.model_dump(mode="json"),
-                "points": self.entries,
                 "comparisons": list(map(msgspec.structs.asdict, self._against_baseline)),
                 "accuracy_differences": list(map(msgspec.structs.asdict, accuracies)),
                 "agreement": self._agreement,
@@ -135,6 +132,7 @@ class Runs:
                 "records": {name: part.digests for name, part in parts},
             }
         )
+        return head | rest
 
     @cached_property
     def points(self) -> pd.DataFrame:

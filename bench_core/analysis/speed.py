@@ -1,5 +1,6 @@
 """A point's times, rates, load and cost, with their intervals."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,13 @@ _NEVER_S = 1e30
 _WINDOW_BIAS = 0.02
 
 
-def mean(values: pd.Series) -> float | None:
-    numbers = values.to_numpy(float, na_value=np.nan)
+def mean(values: pd.Series | np.ndarray) -> float | None:
+    numbers = values if isinstance(values, np.ndarray) else values.to_numpy(float, na_value=np.nan)
     return None if np.isnan(numbers).all() else float(np.nanmean(numbers))
+
+
+def _per(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return np.asarray(above / np.where(below > 0, below, np.nan))
 
 
 def ratio(above: float | None, below: float | None) -> float | None:
@@ -35,9 +40,11 @@ def times(item: Evidence) -> Figures:
     ok = item.ok
     figures: Figures = {}
     for name in ("ttft", "latency", "tpot", "first_answer"):
-        figures |= {f"{name}_p{rank}_s": metrics.percentile(ok[f"{name}_s"], rank) for rank in (50, 95, 99)}
-    figures |= _with_timeouts(item)
+        values = item.numbers(f"{name}_s")
+        figures |= {f"{name}_p{rank}_s": metrics.percentile(values, rank) for rank in (50, 95, 99)}
+    figures["over_timeout"] = {}
     if len(ok) < len(item.measured):  # for judging limits, where a failure is a miss
+        figures |= _with_timeouts(item)
         misses = np.full(len(item.measured) - len(ok), _NEVER_S)
         ranked = {
             f"{name}_p{rank}_s": metrics.percentile([*ok[f"{name}_s"], *misses], rank)
@@ -53,20 +60,18 @@ def times(item: Evidence) -> Figures:
         for rank in ranks
         if figures[f"{name}_p{rank}_s"]
     }
-    prefill_s, steps = (
-        ok.engine_prefill_s.astype(float).fillna(ok.ttft_s if item.point.concurrency == 1 else np.nan),
-        ok.output_tokens - 1,
-    )
+    stated_s, tokens, cached = map(item.numbers, ("engine_prefill_s", "output_tokens", "cached_tokens"))
+    prefill_s = np.where(np.isnan(stated_s) & (item.point.concurrency == 1), item.numbers("ttft_s"), stated_s)
     medians = {
         "first_chunk_p50_s": ok.first_chunk_s,
         "tool_call_p50_s": ok.tool_call_s,
         "connect_p50_s": item.rows.connect_s,
         "tls_p50_s": item.rows.tls_s,
-        "end_to_end_tok_s": ok.output_tokens / ok.latency_s.where(ok.latency_s > 0),
-        "engine_prefill_p50_s": ok.engine_prefill_s,
-        "engine_tpot_p50_s": ok.engine_decode_s / steps.where(steps > 0),
-        "prefill_tok_s": (ok.input_tokens - ok.cached_tokens.fillna(0)) / prefill_s.where(prefill_s > 0),
-        "cached_tokens_p50": ok.cached_tokens,
+        "end_to_end_tok_s": _per(tokens, item.numbers("latency_s")),
+        "engine_prefill_p50_s": stated_s,
+        "engine_tpot_p50_s": _per(item.numbers("engine_decode_s"), tokens - 1),
+        "prefill_tok_s": _per(item.numbers("input_tokens") - np.nan_to_num(cached), prefill_s),
+        "cached_tokens_p50": cached,
     }
     figures |= {name: metrics.percentile(values, 50) for name, values in medians.items()}
     gaps = item.chunk_gaps.sort_index().cumsum() if item.chunk_gaps is not None else pd.Series()
@@ -98,31 +103,32 @@ def _with_timeouts(item: Evidence) -> Figures:
 
 def counts(item: Evidence) -> Figures:
     ok, measured = item.ok, item.measured
-    failures = measured.status[measured.status != "ok"].value_counts()
+    failures = Counter(measured.status[measured.status != "ok"] if len(ok) < len(measured) else ())
+    hidden, inputs = np.nan_to_num(item.numbers("hidden_tokens")), np.nan_to_num(item.numbers("inputs"), nan=1)
     answered = ok.first_answer_s.notna() if item.recipe.stream else ok.output_tokens > ok.reasoning_tokens.fillna(0)
     answered |= ok.tool_calls.notna()
     return {
         "requests_ok": len(ok),
         "requests_failed": len(measured) - len(ok),
-        "requests_rate_limited": int(failures.get("rate_limited", 0)),
+        "requests_rate_limited": failures["rate_limited"],
         # Another tool's file may not say where an answer began, or why it ended.
         "requests_unanswered": None
         if (item.is_imported and not answered.any()) or not item.recipe.main.generates
         else int((~answered).sum()),
         "requests_at_limit": None if item.is_imported else int((ok.finish_reason == "length").sum()),
-        "failures": {status: int(count) for status, count in sorted(failures.items()) if count},
+        "failures": dict(sorted(failures.items())),
         "output_tokens_total": int(ok.output_tokens.sum()),
         "counted_lengths": {
-            side: [int(counted.min()), int(counted.max())]
+            side: [int(np.nanmin(counted)), int(np.nanmax(counted))]
             for side in ("input", "output")
-            if (counted := ok[f"{side}_tokens"] / ok.inputs.fillna(1)).notna().any()
+            if not np.isnan(counted := item.numbers(f"{side}_tokens") / inputs).all()
         },
         "input_tokens_mean": mean(ok.input_tokens),
         "output_tokens_mean": mean(ok.output_tokens),
         "reasoning_tokens_mean": mean(ok.reasoning_tokens),
-        "hidden_tokens_mean": mean(ok.hidden_tokens.fillna(0)) if ok.reasoning_tokens.notna().any() else None,
-        "visible_tokens_mean": mean(ok.output_tokens - ok.hidden_tokens.fillna(0)),
-        "schema_ok_share": mean(ok.schema_ok.astype("Float64")),
+        "hidden_tokens_mean": mean(hidden) if ok.reasoning_tokens.notna().any() else None,
+        "visible_tokens_mean": mean(item.numbers("output_tokens") - hidden),
+        "schema_ok_share": mean(ok.schema_ok),
         "limit_covers_reasoning": _limit_covers_reasoning(ok),
         "token_sources": sorted(ok.token_source.dropna().unique()),
         "served_by": sorted(ok.served_by.dropna().unique())[:10],
@@ -131,7 +137,8 @@ def counts(item: Evidence) -> Figures:
 
 def _limit_covers_reasoning(ok: pd.DataFrame) -> bool | None:
     """Only a reply that reached the limit can tell. A server may pass it by a token, to finish a character."""
-    thought = ok.reasoning_tokens > 0
+    if not (thought := ok.reasoning_tokens > 0).any():
+        return None
     if (thought & (ok.output_tokens > ok.output_tokens_asked + 2)).any():
         return False
     return True if (thought & (ok.finish_reason == "length")).any() else None
@@ -171,21 +178,23 @@ def _basis(item: Evidence) -> str:
 def throughput(item: Evidence, figures: Figures) -> Figures:
     """Throughput on the basis that fits the load, and each repeat's value of every compared figure."""
     basis, unit = _basis(item), "block" if item.recipe.over_time else "repeat"
-    rows = item.whole[["repeat", "block", "sent_s", "end_s"]].assign(tokens=item.ok.output_tokens)
+    rows = item.whole
+    units, blocks, sent_s, end_s = (rows[name].to_numpy() for name in (unit, "block", "sent_s", "end_s"))
+    delivered = np.where(rows.status == "ok", np.nan_to_num(rows.output_tokens.to_numpy(float)), 0)
+    block_of = {int(units[at]): int(blocks[at]) for at in np.sort(np.unique(units, return_index=True)[1])}
     tokens, seconds, numbers, cycles = [], [], [], whole_cycles(item)
-    for number, at in rows.groupby(unit).indices.items():
+    for number in sorted(block_of):
         if basis == "steady":
             begin, end = (cycles or item.steady_windows)[number]
             amount, duration = _steady(item, number, begin, end), end - begin
         else:
-            part = rows.iloc[at]
-            beside = item.ok_of_all_loads.query("repeat == @number") if item.recipe.is_mix else part
-            first_s, last_s = (
-                np.fmin(part.sent_s.min(), beside.sent_s.min()),
-                np.fmax(part.end_s.max(), beside.end_s.max()),
-            )
-            wall = last_s - first_s  # a class of a mix had the whole trial
-            amount, duration = part.tokens.sum(), wall if basis == "wall" else metrics.union_s(part.sent_s, part.end_s)
+            at = units == number
+            first_s, last_s = sent_s[at].min(), np.fmax.reduce(end_s[at])
+            if item.recipe.is_mix:  # a class of a mix had the whole trial
+                beside = item.ok_of_all_loads.query("repeat == @number")
+                first_s, last_s = np.fmin(first_s, beside.sent_s.min()), np.fmax(last_s, beside.end_s.max())
+            amount = delivered[at].sum()
+            duration = last_s - first_s if basis == "wall" else metrics.union_s(sent_s[at], end_s[at])
         if duration > 0:
             tokens.append(float(amount))
             seconds.append(float(duration))
@@ -196,14 +205,10 @@ def throughput(item: Evidence, figures: Figures) -> Figures:
         "throughput_tok_s": rate,
         "throughput_basis": basis,
         "over_whole_cycles": cycles is not None,
-        "active_throughput_tok_s": ratio(rows.tokens.sum(), metrics.union_s(rows.sent_s, rows.end_s))
-        if has_tokens
-        else None,
+        "active_throughput_tok_s": ratio(delivered.sum(), metrics.union_s(sent_s, end_s)) if has_tokens else None,
         "repeats": int(rows.repeat.nunique()),
         "alpha": item.alpha,
     }
-    firsts = rows.drop_duplicates(unit)
-    block_of = dict(zip(firsts[unit].tolist(), firsts.block.tolist(), strict=True))
     each = {name: {n: v for n, v in values.items() if n in block_of} for name, values in item.per_repeat.items()}
     each["throughput_tok_s"] = {int(n): t / s for n, t, s in zip(numbers, tokens, seconds, strict=True)}
     values = {name: list(each.get(name, {}).values()) for name in (*MEDIANS, "throughput_tok_s")}
@@ -266,7 +271,7 @@ def intervals_from(factors: dict[str, float | None], figures: Figures) -> Figure
 
 def load(item: Evidence) -> Figures:
     """How much of the planned load was really offered."""
-    rows, point = item.whole[["repeat", "sent_s", "end_s", "ttft_s", "scheduled_s", "status"]], item.point
+    rows, point = item.whole, item.point
     health = [worker for block in item.blocks for worker in block.workers]
     figures: Figures = {
         f"client_{name}": max(
@@ -278,11 +283,9 @@ def load(item: Evidence) -> Figures:
         return figures
     if item.steady_windows:
         busy = span = 0.0
+        blocks, sent_s, end_s = (item.rows[name].to_numpy() for name in ("block", "sent_s", "end_s"))
         for block, (begin, end) in item.steady_windows.items():
-            sent_s, end_s = (
-                item.rows[name].to_numpy()[item.rows.block.to_numpy() == block] for name in ("sent_s", "end_s")
-            )
-            busy += metrics.mean_in_flight(sent_s, end_s, begin, end) * (end - begin)
+            busy += metrics.mean_in_flight(sent_s[blocks == block], end_s[blocks == block], begin, end) * (end - begin)
             span += end - begin
         figures["achieved_concurrency"] = busy / span
     elif point.traits.BASIS == "active":
@@ -360,7 +363,7 @@ def cost(item: Evidence, figures: Figures) -> Figures:
     ):  # the hour is not one load's
         return {}
     input_tokens = figures["input_tokens_mean"] or item.point.input_tokens
-    cached, written = (mean(item.ok[name].fillna(0)) or 0 for name in ("cached_tokens", "cache_write_tokens"))
+    cached, written = (mean(np.nan_to_num(item.numbers(name))) or 0 for name in ("cached_tokens", "cache_write_tokens"))
     unpriceable = price and price.input_per_mtok and input_tokens is None
     each = None if unpriceable else metrics.cost(item.target, input_tokens or 0, tokens, seconds, cached, written)
     gpus, answers = figures["facts"].get("gpus"), figures["requests_ok"] - (figures["requests_unanswered"] or 0)

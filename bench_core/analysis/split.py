@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from bench_core.analysis.evidence import Evidence
 from bench_core.analysis.speed import Figures
@@ -20,14 +20,12 @@ def figures(item: Evidence, known: Figures) -> Figures:
     if known["ttft_p50_s"] is None or ok.empty or ok.ttft_s.isna().any() or known.get("counted_times"):
         return {}
     wait_s, network_s, prefill_s = ok.ttft_s.mean(), known["round_trip_s"] or 0.0, None
-    sent, server = item.rows[item.rows.status == "ok"], pd.DataFrame(counted).sum(skipna=False)
-    if (
-        {"queue_s", "prefill_s"} <= {*server.dropna().index}
-        and server.get("requests") == len(sent)
-        and item.other_rows.empty
-    ):
-        prefill_s = server["prefill_s"] / len(sent)  # the counters hold the warm-ups too
-        network_s = max(sent.ttft_s.mean() - server["queue_s"] / len(sent) - prefill_s, 0)
+    requests, queued_s, read_s = (
+        sum(change.get(name, np.nan) for change in counted) for name in ("requests", "queue_s", "prefill_s")
+    )
+    if requests and item.other_rows.empty and queued_s + read_s >= 0 and requests == (item.rows.status == "ok").sum():
+        prefill_s = read_s / requests  # the counters hold the warm-ups too
+        network_s = max(item.rows.ttft_s[item.rows.status == "ok"].mean() - queued_s / requests - prefill_s, 0)
     elif ok.engine_prefill_s.notna().all():
         prefill_s = ok.engine_prefill_s.mean()
     times = {"first_token_s": wait_s, "network_s": min(network_s, wait_s), "prefill_s": prefill_s}

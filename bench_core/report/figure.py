@@ -12,6 +12,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib import ticker
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from PIL import Image
 
 from bench_core.analysis.statistics import is_absurd
@@ -20,7 +21,7 @@ from bench_core.report import legends, words
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C00")
-MAX_PANELS = 24
+MAX_PANELS, _SAMPLE_PANELS = 24, 6  # where not all can be drawn, a few show what they are like
 _PANEL_INCHES = (4.9, 3.3)
 _ALONE_INCHES = 5.8  # the width of a lone panel, which a phone can still show whole
 _STACKED_INCHES, _MAX_STACKED = 2.1, 4
@@ -107,14 +108,15 @@ class Drawing:
     ) -> None:
         """A narrow one stacks its panels, for the column of an article."""
         self._own = own
-        self._specs, most = specs, _MAX_STACKED if is_narrow else MAX_PANELS
+        self._specs, most = specs, MAX_PANELS if len(panels) <= MAX_PANELS else _SAMPLE_PANELS
+        most = _MAX_STACKED if is_narrow else most
         self.panels, self.left_out, self._colours = panels[:most], max(len(panels) - most, 0), colours
         self.keys, self.has_intervals = ("", ""), False
         self.columns = 1 if is_narrow else min(len(self.panels), 2)
         rows = math.ceil(len(self.panels) / self.columns)
         self.width = _PANEL_INCHES[0] * 2 if self.columns == 2 else _ALONE_INCHES
         self._height = _STACKED_INCHES if is_narrow and rows > 1 else _PANEL_INCHES[1]
-        self.canvas = Figure(figsize=(self.width, self._height * rows + 0.4), layout="constrained")
+        self.canvas = Figure(figsize=(self.width, self._height * rows + 0.4), dpi=120)
         self.axes = [self.canvas.add_subplot(rows, self.columns, n + 1) for n in range(len(self.panels))]
 
     def __iter__(self) -> Iterator[tuple[Any, pd.DataFrame]]:
@@ -198,10 +200,10 @@ class Drawing:
         files: dict[str, bytes] = {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG keeps such a name as text
+            ConstrainedLayoutEngine().execute(self.canvas)  # once, and not for each file
             for kind in ("png", "svg") if with_svg else ("png",):
                 out = io.BytesIO()
-                self.canvas.savefig(out, format=kind, dpi=120, metadata={"Date": None} if kind == "svg" else None)
-                self.canvas.set_layout_engine("none")
+                self.canvas.savefig(out, format=kind, metadata={"Date": None} if kind == "svg" else None)
                 files[kind] = out.getvalue()
         return Chart(name, title, caption, _with_palette(files["png"]), files.get("svg"), words.visible(brief))
 

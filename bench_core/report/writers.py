@@ -7,6 +7,7 @@ import re
 import textwrap
 import unicodedata
 from datetime import datetime
+from functools import lru_cache
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -27,8 +28,10 @@ _LATEX = {
     "≥": r"$\ge$", "→": r"$\to$", "µ": r"$\mu$", "°": r"$^\circ$", "–": "--", "—": "---", "“": "``", "”": "''",
     "’": "'", "…": r"\ldots{}",
 }  # fmt: skip
+_CELLS_REMEMBERED = 4096  # most cells of a long table repeat
 
 
+@lru_cache(_CELLS_REMEMBERED)
 def markdown_text(text: str) -> str:
     text = re.sub(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
     return escape(text, quote=False)
@@ -150,6 +153,7 @@ def csv_text(table: Table) -> str:
     return out.getvalue()
 
 
+@lru_cache(_CELLS_REMEMBERED)
 def latex_text(text: str) -> str:
     def sign(character: str) -> str:
         plain = unicodedata.normalize("NFKD", character)[0].isascii()  # pdflatex sets Latin letters only

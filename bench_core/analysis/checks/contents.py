@@ -1,5 +1,7 @@
 """Did the server do the work that it was timed for: every vector, the schema, the images, and the same answers?"""
 
+import numpy as np
+
 from bench_core.analysis.checks.check import Seen, check
 from bench_core.analysis.divergence import DIFFERS
 from bench_core.analysis.evidence import Evidence
@@ -11,7 +13,7 @@ _FEWEST_IMAGE_TOKENS = 4
 
 @check("vectors or scores were missing", since=4)
 def results_missing(item: Evidence, point: Summary) -> Seen:
-    if not (missing := (item.ok.inputs - item.ok.results).clip(lower=0).sum()):
+    if not (missing := np.fmax(item.numbers("inputs") - item.numbers("results"), 0).sum()):
         return None
     return (
         "invalid",

@@ -1,5 +1,7 @@
 """Were the prompts and replies what was asked for, and can their tokens be counted?"""
 
+import numpy as np
+
 from bench_core.analysis import cross_checks
 from bench_core.analysis.checks.check import Seen, check, severity_if
 from bench_core.analysis.evidence import Evidence
@@ -16,11 +18,11 @@ _PREFIX_TOKENS = 6  # two prompts may begin with the same few words by chance
 @check("prompts were not of the stated length", since=4)
 def input_length(item: Evidence, point: Summary) -> Seen:
     ok, limits = item.ok if item.recipe.is_mix else item.ok_of_all_loads, item.thresholds
-    off = (ok.input_tokens - ok.input_tokens_asked).abs()
-    share = (off / ok.input_tokens_asked).where(off > limits.input_length_tokens)
+    counted, asked = ok.input_tokens.to_numpy(float), ok.input_tokens_asked.to_numpy(float)
+    share = np.where(np.abs(counted - asked) > limits.input_length_tokens, np.abs(counted - asked) / asked, 0)
     if not (share > limits.input_length).any():
         return None if not item.recipe.main.generates else _own_prompts_cut(item) or _history_cut(item)
-    worst = ok.loc[share.idxmax()]
+    worst = ok.iloc[share.argmax()]
     return severity_if(share.max() > limits.length_invalid), (
         f"The server counted {worst.input_tokens:,.0f} input tokens where {worst.input_tokens_asked:,.0f} were sent. "
         "It cuts long prompts, or tokenizes unevenly. Raise its context size, or pin a `tokenizer`."
@@ -102,22 +104,19 @@ def degenerate_output(item: Evidence, point: Summary) -> Seen:
 
 @check("replies were not of the stated length", since=2, needs_generation=True)
 def output_length(item: Evidence, point: Summary) -> Seen:
-    counted = item.ok[["output_tokens", "output_tokens_asked"]]
-    share = (counted.output_tokens / counted.output_tokens_asked - 1).abs()
+    share = np.nan_to_num(np.abs(item.numbers("output_tokens") / item.numbers("output_tokens_asked") - 1))
     if item.recipe.length == "free" or not (share > 0).any():
         return None
-    worst, probed = counted.loc[share.idxmax()], item.preflight.get("forced_length")
+    worst, probed = item.ok.iloc[share.argmax()], item.preflight.get("forced_length")
     # Where the probe proved nothing, a short reply that says it reached its limit was cut all the same.
-    forced = probed or (
-        probed is None and item.recipe.length == "forced" and item.ok.finish_reason[share.idxmax()] == "length"
-    )
+    forced = probed or (probed is None and item.recipe.length == "forced" and worst.finish_reason == "length")
     cause = (
         "The length was forced, so the server ignored that (set `force_length: false`) or ran out of context."
         if forced
         else "The length was not forced, so replies end when the model ends them."
     )
     return severity_if(forced and point.token_sources == ["usage"] and share.max() > item.thresholds.length_invalid), (
-        f"{(share > 0).sum()} of {len(counted)} replies were not the length asked for, at worst "
+        f"{(share > 0).sum()} of {len(share)} replies were not the length asked for, at worst "
         f"{worst.output_tokens:,.0f} tokens for {worst.output_tokens_asked:,.0f}. {cause} Latency is compared only "
         "where lengths agree."
     )
@@ -156,9 +155,9 @@ def cache_missed(item: Evidence, point: Summary) -> Seen:
 
 @check("a cache served prompts that were meant to be cold", needs_generation=True)
 def cache_hits(item: Evidence, point: Summary) -> Seen:
-    beyond_template = item.ok.cached_tokens.astype(float).fillna(_cached(item, point) or 0) - item.template_tokens
-    share = beyond_template.where(beyond_template > _PREFIX_TOKENS) / item.ok.input_tokens
-    if point.shared_tokens or not item.recipe.is_prefixed or share.isna().all():
+    beyond_template = np.nan_to_num(item.numbers("cached_tokens"), nan=_cached(item, point) or 0) - item.template_tokens
+    share = (beyond_template / item.numbers("input_tokens"))[beyond_template > _PREFIX_TOKENS]
+    if point.shared_tokens or not item.recipe.is_prefixed or not len(share := share[~np.isnan(share)]):
         return None
     return severity_if(share.max() > item.thresholds.cache_hits_invalid), (
         f"Up to {share.max():.0%} of a prompt came from the server's cache, beyond the chat template, so TTFT is too "
@@ -181,7 +180,8 @@ def estimated_tokens(item: Evidence, point: Summary) -> Seen:
 def single_chunk(item: Evidence, point: Summary) -> Seen:
     ok = item.ok
     # One word and the end-of-text token, which is never streamed, also make one chunk.
-    whole = ((ok.last_token_s == ok.ttft_s) & (ok.output_tokens > 1 + (ok.finish_reason != "length"))).sum()
+    at_once = item.numbers("last_token_s") == item.numbers("ttft_s")
+    whole = at_once.any() and (at_once & (ok.output_tokens > 1 + (ok.finish_reason != "length"))).sum()
     if not whole:
         return None
     return "caveat", (
@@ -231,10 +231,11 @@ def usage_mismatch(item: Evidence, point: Summary) -> Seen:
 
 @check("the limit on output tokens cut some answers short", since=2, needs_generation=True)
 def answers_cut(item: Evidence, point: Summary) -> Seen:
-    ok = item.ok
+    if not item.recipe.grader or (ok := item.ok).empty:
+        return None
     is_cut = ok.finish_reason == "length"
     wrong = (is_cut & ~ok.correct.fillna(True)).sum()
-    if not item.recipe.grader or ok.empty or (is_cut.mean() < 0.5 and wrong <= item.thresholds.odd_replies * len(ok)):
+    if is_cut.mean() < 0.5 and wrong <= item.thresholds.odd_replies * len(ok):
         return None
     return "caveat", (
         f"{is_cut.sum()} of {len(ok)} answers were cut at the limit, and {wrong} of those are graded wrong. Accuracy "
