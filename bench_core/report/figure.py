@@ -187,7 +187,8 @@ class Drawing:
         """The caption goes beside the image. `mark` goes into it, so that no copy of it is without."""
         title, caption = words.visible(title), words.visible(caption)
         if self.left_out:
-            caption += f" Not drawn: {words.counted(self.left_out, 'more panel')}. The tables hold all values."
+            lack = f" Not drawn: {words.counted(self.left_out, 'more panel')}. The tables hold all values."
+            caption, brief, mark = caption + lack, brief + lack, mark + lack
         if named := [len(ax.get_yticks()) for ax in self.axes if ax.yaxis.units is not None]:
             rows = math.ceil(len(self.panels) / self.columns)
             room = 0.8 + 0.4 * any(ax.get_legend() for ax in self.axes)

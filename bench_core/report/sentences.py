@@ -108,9 +108,9 @@ class Telling:
         tasks = words.listed(point.task.replace("own", "the study's own file") for point in self.points if point.task)
         if self.factor == "input_tokens":
             lengths = words.lengths(self.points).rpartition(" and ")[2].replace(" out", " tokens out")
-        return "; ".join(
-            filter(None, [tasks and f"the task of {tasks}", words.conditions(self.points, lengths, loads)])
-        )
+        tests = words.listed(f"“{point.scenario}”" for point in self.points if not point.speed_test)
+        which = f"the task of {tasks}" if tasks else tests and f"the {tests} test"
+        return "; ".join(filter(None, [which, words.conditions(self.points, lengths, loads)]))
 
     def size(self, pairs: Sequence[Pair]) -> str:
         """Of the gaps: one with its interval, or the range of several."""
