@@ -33,6 +33,7 @@ def explained(runs: Runs, pair: Pair, metric: str) -> tuple[str, list[dict[str, 
         ESTIMATED in (first.source, second.source)
         and {largest, least} & {"queue_s", "prefill_s"}
         and largest != "decode_s"
+        and {pair.a.concurrency, pair.b.concurrency} != {1}
     ):
         said += ", taking prefill to be as long as for a request sent alone"
     return f"{said}.", [{"what": f"Mean time for {PARTS[part]}", "values": values[part]} for part in parts]

@@ -274,7 +274,9 @@ class Telling:
             return f"With {self.ahead}, {said.noun} was {seen}, from too few repeats to test."
         if not each:
             is_tied = all(pair.outcome == TIE for pair in pairs)
-            return f"{_capital(said.noun)} {f'was within {self.margin}' if is_tied else 'showed no clear difference'}."
+            outcome = f"was within {self.margin}" if is_tied else "showed no clear difference"
+            every = (" in every pair" if is_tied else " in any pair") * (len(pairs) > 1)
+            return f"{_capital(said.noun)} {outcome}{every}."
         parts = [
             f"{phrase} in {count} of {len(pairs)} pairs, at {self.size(some).partition(' (')[0]} the other side's"
             for count, phrase, some in each
