@@ -112,7 +112,7 @@ def test_a_model_that_is_mostly_wrong_is_not_advised():
     )
     text = said(runs, "article")
     assert re.search(r"large had higher accuracy than small\. .* 40% against 10%", text)
-    assert "For routing, none. The most accurate within the limit, large, is wrong more often than right." in text
+    assert "For routing, none. The most accurate within the limit, large, got under half of the items right." in text
 
 
 def test_targets_are_compared_at_a_set_rate_and_each_one_s_capacity_is_given():

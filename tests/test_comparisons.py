@@ -140,7 +140,7 @@ def test_the_decision_warns_of_a_choice_that_is_mostly_wrong(right, warned):
         study([reference("only")], {"notebook": "quality", "tasks": "routing", "items": 20}),
         lambda point: [row(n, 0.1, item=n, correct=n < right, format_ok=True) for n in range(20)],
     )
-    assert ("wrong more often than right" in table_of(runs, "quality", "decision")[0]["Why"]) == warned
+    assert ("under half of the items right" in table_of(runs, "quality", "decision")[0]["Why"]) == warned
 
 
 def test_accuracy_is_shown_with_the_replies_that_the_limit_cut():
