@@ -29,11 +29,12 @@ def explained(runs: Runs, pair: Pair, metric: str) -> tuple[str, list[dict[str, 
     said = f"{'most' if shares[largest] > _MOST else 'the largest part'} of the gap in mean {noun} was "
     said += f"{PARTS[largest]} ({values[largest]})"
     said += f", while {PARTS[least]} went the other way ({values[least]})" * bool(shares[least] < -_WORTH_SAYING)
-    if (
-        ESTIMATED in (first.source, second.source)
-        and {largest, least} & {"queue_s", "prefill_s"}
-        and largest != "decode_s"
-        and {pair.a.concurrency, pair.b.concurrency} != {1}
-    ):
-        said += ", taking prefill to be as long as for a request sent alone"
+    is_assumed = ESTIMATED in (first.source, second.source) and {largest, least} & {"queue_s", "prefill_s"}
+    if is_assumed and largest != "decode_s":
+        if {pair.a.concurrency, pair.b.concurrency} != {1}:
+            said += ", taking prefill to be as long as for a request sent alone"
+        elif whole == "total_s":
+            said += ", taking the wait for the first token to be prefill"
+        else:
+            return "", []  # a lone request's wait is its prefill by assumption, which explains nothing
     return f"{said}.", [{"what": f"Mean time for {PARTS[part]}", "values": values[part]} for part in parts]
