@@ -39,7 +39,7 @@ CLAIMS = {
     "leaderboard": [
         r"Gemma 3 12B or Mistral Nemo is the model to choose for routing\..* the smallest of known size",
         r"Llama 3.2 1B had higher throughput than the other 18 targets in 36 of 36 .* result: Mixtral 8x22B",
-        r"more active parameters tended to decode more slowly\..* ratio of 0\.70",
+        r"Models with more active parameters tended to decode more slowly\..* ratio of 0\.70",
     ],
 }
 
