@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from random_studies import Article
 from stepping import Server
-from support import closed, invoke, measure, recorded, reference, row, scenario_class, study, table_of, write
+from support import closed, invoke, measure, recorded, reference, row, scenario_class, steady, study, table_of, write
 
 import bench_core as bc
 from bench_core.analysis.load_tables import LOAD
@@ -181,3 +181,15 @@ def test_one_slot_against_four_is_explained_by_queueing():
     assert parts[["network_s", "queue_s", "prefill_s", "decode_s"]].sum() == pytest.approx(parts.total_s)
     assert parts.total_s == pytest.approx(runs.by_id[parts.name].latency_mean_s)
     assert "ost of the gap in mean latency was queueing" in Article(runs).text
+
+
+def test_a_gap_is_explained_by_the_cause_that_most_pairs_have():
+    """The pair with the middle gap is the only one in which the wait for the first token holds it."""
+
+    def rows(point):
+        gap = {8: 0.2, 16: 0.4, 32: 0.6}[point.output_tokens] * (point.target == "slow")
+        wait = 0.1 + gap * (point.output_tokens == 16)
+        return [each | {"ttft_s": wait} for each in steady(point, 1 + gap)]
+
+    runs = recorded(study([reference("quick"), reference("slow")], closed(output_tokens=[8, 16, 32], repeats=3)), rows)
+    assert "most of the gap in mean latency was decoding" in Article(runs).text

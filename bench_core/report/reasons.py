@@ -1,6 +1,10 @@
 """Why two points differ: the part of the latency that holds the gap."""
 
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from bench_core.analysis.rule import Pair
 from bench_core.analysis.runs import Runs
@@ -12,6 +16,20 @@ _MOST, _WORTH_SAYING = 0.5, 0.25  # shares of the gap
 _CLEAR_GAP = 1.05
 
 
+def with_usual_cause(runs: Runs, pairs: Sequence[Pair], metric: str) -> Sequence[Pair]:
+    """Those whose gap lies mostly in the same part as that of most, so that no exception stands for them."""
+    parts = runs.whole.split.set_index("id")[_parts_of(_WHOLES.get(metric))]
+    if not (known := [pair for pair in pairs if pair.a.id in parts.index and pair.b.id in parts.index]):
+        return pairs
+    first, second = (parts.loc[[getattr(pair, side).id for pair in known]].to_numpy(float) for side in "ab")
+    largest = np.abs(first - second).argmax(axis=1)
+    return list(compress(known, largest == np.bincount(largest).argmax()))
+
+
+def _parts_of(whole: str | None) -> list[str]:
+    return [part for part in PARTS if whole == "total_s" or part != "decode_s"]
+
+
 def explained(runs: Runs, pair: Pair, metric: str) -> tuple[str, list[dict[str, Any]]]:
     """A sentence without its opening, and rows for the table of pairs. Empty if the gap cannot be split."""
     known = runs.whole.split.set_index("id")
@@ -21,7 +39,7 @@ def explained(runs: Runs, pair: Pair, metric: str) -> tuple[str, list[dict[str, 
     is_sooner = ((pair.found.ratio or 1) > 1) == pair.a.is_higher_better(metric)
     if (second[whole] / first[whole] if is_sooner else first[whole] / second[whole]) < _CLEAR_GAP:
         return "", []
-    parts = [part for part in PARTS if whole == "total_s" or part != "decode_s"]
+    parts = _parts_of(whole)
     shares = {part: (first[part] - second[part]) / (first[whole] - second[whole]) for part in parts}
     values = {part: f"{words.seconds(first[part])} against {words.seconds(second[part])}" for part in parts}
     largest, *_, least = sorted(parts, key=lambda part: -shares[part])

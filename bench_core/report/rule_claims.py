@@ -9,14 +9,14 @@ import seaborn as sns
 
 from bench_core.analysis import comparisons
 from bench_core.analysis import rule as rules
-from bench_core.analysis.rule import DEPENDS, LOST, MAJORITY, UNTESTED, Pair, Rule
+from bench_core.analysis.rule import DEPENDS, LOST, MAJORITY, UNTESTED, WON, Pair, Rule
 from bench_core.analysis.runs import Runs
 from bench_core.analysis.summary import Summary
 from bench_core.report import words
 from bench_core.report.claims import Claim
 from bench_core.report.figure import COLOURS
-from bench_core.report.reasons import explained
-from bench_core.report.sentences import Telling, size_of, wording
+from bench_core.report.reasons import explained, with_usual_cause
+from bench_core.report.sentences import Telling, middle, size_of, wording
 from bench_core.study.model import ReportSettings
 
 if TYPE_CHECKING:
@@ -54,11 +54,12 @@ def state(page: "Page", runs: Runs, rule: Rule, metrics: Sequence[str], name: st
     is_news = {m for m, pairs in beside.items() if m == metrics[0] or any(pair.outcome == LOST for pair in pairs)}
     is_news |= set(beside) if rule.kind != MAJORITY else set()
     at = len(text) - text[-1].startswith("Measured at")
-    reason, parts = explained(runs, told.typical(), rule.metric) if rule.kind in (MAJORITY, DEPENDS) else ("", [])
+    usual = middle(with_usual_cause(runs, rule.of(WON) or rule.pairs, rule.metric))
+    reason, parts = explained(runs, usual, rule.metric) if rule.kind in (MAJORITY, DEPENDS) else ("", [])
     news = [sentence for metric, sentence in further.items() if metric in is_news]
-    text[at:at] = [*([told.why(reason)] if reason else []), *news]
+    text[at:at] = [*([told.why(usual, reason)] if reason else []), *news]
     more = [told.example(), *(sentence for metric, sentence in further.items() if metric not in is_news)]
-    _table(page, runs.settings, told, every, parts, name)
+    _table(page, runs.settings, told, every, [(usual, part) for part in parts], name)
     if rule.kind != UNTESTED:
         _chart(page, runs, told, name)
     varied = runs.varies[told.points[0].family] if told.factor == "target" else rule.across
@@ -100,7 +101,7 @@ def _number(pair: Pair) -> dict[str, Any]:
 def _table(
     page: "Page", settings: ReportSettings, told: Telling, every: dict[str, list[Pair]], parts: list[Any], name: str
 ) -> None:
-    """`parts` are further rows, about the typical pair."""
+    """`parts` are further rows, each with the pair that it is about."""
 
     def sides(pair: Pair) -> dict[str, Any]:
         names = {"first": told.side(pair.a), "second": told.side(pair.b), "at": told.setting(pair.a) or None}
@@ -113,7 +114,7 @@ def _table(
         for metric, pairs in every.items()
         for pair in pairs
     ]
-    rows += [sides(told.typical()) | part for part in parts]
+    rows += [sides(pair) | part for pair, part in parts]
     columns = {"first": "This", "second": "Against", "at": "At", "what": "Metric", "values": "Measured"}
     of_gap = "Ratio" if "accuracy" not in every else "Difference" + " or ratio" * (len(every) > 1)
     columns |= {"gap": of_gap, "outcome": "This one is"}

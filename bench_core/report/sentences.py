@@ -53,6 +53,11 @@ def _pairs(count: int, total: int, are_there_others: bool = False) -> str:
     return f"{count} of {'their ' * are_there_others}{total} matched pairs"
 
 
+def middle(pairs: Sequence[Pair]) -> Pair:
+    """By the gap, to stand for them. The largest would flatter."""
+    return sorted(pairs, key=lambda pair: pair.found.ratio or pair.found.difference or 0)[(len(pairs) - 1) // 2]
+
+
 class Telling:
     """The sentences about one rule."""
 
@@ -270,7 +275,8 @@ class Telling:
             key=lambda part: -part[0],
         )
         if all(pair.outcome == UNTESTED for pair in pairs):
-            seen = self.values(pairs[0], metric) if len(pairs) == 1 else f"{self.size(pairs)} that of the other side"
+            seen = f"{self.size(pairs)} that of the other side in those {len(pairs)} pairs"
+            seen = self.values(pairs[0], metric) if len(pairs) == 1 else seen
             return f"With {self.ahead}, {said.noun} was {seen}, from too few repeats to test."
         if not each:
             is_tied = all(pair.outcome == TIE for pair in pairs)
@@ -287,23 +293,16 @@ class Telling:
         others = f"; the other {'one' if rest == 1 else rest} {outcome}" if rest else ""
         return _opening(f"{self.ahead} had {', and '.join(parts)}{others}.", self.factor)
 
-    def typical(self) -> Pair:
-        """The middle one of the pairs that make the rule, and not the largest."""
-        pairs = sorted(
-            self.rule.of(WON) or self.rule.pairs, key=lambda pair: pair.found.ratio or pair.found.difference or 0
-        )
-        return pairs[(len(pairs) - 1) // 2]
-
-    def why(self, reason: str) -> str:
-        where = self.where(self.typical())
+    def why(self, pair: Pair, reason: str) -> str:
+        where = self.where(pair)
         lead = f"In one of the pairs that {self.ahead} won" if len(self.rule.of(WON)) > 1 else f"Where {self.ahead} won"
         return f"{lead} ({where}), {reason}" if where and len(self.rule.pairs) > 1 else _capital(reason)
 
     def example(self) -> str:
-        pair, pairs = self.typical(), self.rule.of(WON) or self.rule.pairs
+        pair = middle(pairs := self.rule.of(WON) or self.rule.pairs)
         where = f" ({self.where(pair)})" if self.where(pair) else ""
         which = "pair" if len(pairs) == len(self.rule.pairs) else "win"
-        lead = f"In the {which} with the median gap{where}, " if len(pairs) > 2 else f"In one pair{where}, "
+        lead = f"In one of those {len(pairs)} {which}s{where}, " if len(pairs) > 1 else f"In one pair{where}, "
         if len(self.rule.pairs) == 1:
             return f"{_capital(self.words.noun)} was {self.values(pair)}."
         return f"{lead}{self.words.noun} was {self.values(pair)}: {self.size([pair])}."
