@@ -25,7 +25,7 @@ _WORDINGS = {
     "throughput_tok_s": ("throughput", "higher throughput", "lower throughput"),
     "decode_tok_s": ("decode speed", "a higher decode speed", "a lower decode speed"),
     "ttft_p50_s": ("time to first token", "a shorter time to first token", "a longer time to first token"),
-    "first_answer_p50_s": ("time to the first word of the answer", "an earlier answer", "a later answer"),
+    "first_answer_p50_s": ("time to the first word of the answer", "an earlier first word", "a later first word"),
     "latency_p50_s": ("latency", "lower latency", "higher latency"),
     "cost_per_mtok": ("cost per million output tokens", "a lower cost per token", "a higher cost per token"),
     "inputs_per_s": ("input rate", "a higher input rate", "a lower input rate"),
@@ -302,7 +302,7 @@ class Telling:
         pair = middle(pairs := self.rule.of(WON) or self.rule.pairs)
         where = f" ({self.where(pair)})" if self.where(pair) else ""
         which = "pair" if len(pairs) == len(self.rule.pairs) else "win"
-        lead = f"In one of those {len(pairs)} {which}s{where}, " if len(pairs) > 1 else f"In one pair{where}, "
+        lead = f"In one of the {len(pairs)} {which}s{where}, " if len(pairs) > 1 else f"In one pair{where}, "
         if len(self.rule.pairs) == 1:
             return f"{_capital(self.words.noun)} was {self.values(pair)}."
         return f"{lead}{self.words.noun} was {self.values(pair)}: {self.size([pair])}."
