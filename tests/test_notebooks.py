@@ -13,6 +13,7 @@ import nbclient
 import nbformat
 import pytest
 from support import (
+    RELAXED,
     ROOT,
     closed,
     command,
@@ -31,11 +32,13 @@ from support import (
 )
 
 import bench_core
+from bench_core.analysis.evidence import Evidence
 from bench_core.engines.server import free_port
 from bench_core.errors import BadInput
 from bench_core.record import folder
 from bench_core.runner.plan import draft
 from bench_core.study import notebook_file, quick
+from bench_core.study.model import Thresholds
 from bench_core.tools.verify import verify
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -96,7 +99,8 @@ def test_a_study_runs_end_to_end_and_the_folder_stands_alone(monkeypatch):
         ("capacity", {"rate": [20, 40], "duration": "0.2s", "slo": {"ttft": "9s"}}, "Goodput"),
     ],
 )
-def test_the_other_notebooks_measure_show_and_export_their_results(name, keys, table, shown):
+def test_the_other_notebooks_measure_show_and_export_their_results(name, keys, table, shown, monkeypatch):
+    monkeypatch.setattr(Evidence, "thresholds", Thresholds(**RELAXED))  # a notebook has no parameter for them
     family = write({"targets": [reference(reasoning_tokens=2)]}, "mine.yaml")
     runs = run_cells(ROOT / "notebooks" / f"{name}.ipynb", family=family, **keys)["runs"]
     assert all(point["requests_ok"] for point in runs.entries)
