@@ -92,7 +92,7 @@ def test_a_study_joins_speed_and_answers_and_never_advises_a_target_that_breaks_
         reference("broken", ttft="1ms", tpot="0.1ms", corrupt_under_load=0.9) | price,
     ]
     report = {"use_cases": [{"name": "chat", "concurrency": 1, "latency": "5s"}], "objective": "throughput"}
-    runs = measure(study(targets, closed(repeats=3), QUICK, report=report), out="run")
+    runs = measure(study(targets, closed(output_tokens=96, requests=3, repeats=4), QUICK, report=report), out="run")
     found = {(each["target"], each["concurrency"]): each["verdict"] for each in runs.summary["agreement"]}
     assert {key for key, verdict in found.items() if verdict != "same"} == {("small", 1), ("broken", 4)}
     assert [p["id"] for p in runs.entries if "answers_change_under_load" in codes(p)] == ["f/agreement/broken/c4"]

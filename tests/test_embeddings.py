@@ -18,12 +18,12 @@ def embeddings(**keys):
 @pytest.mark.parametrize("api", ["embeddings", "rerank"])
 def test_rates_follow_the_schedule_and_the_best_batch_is_within_the_limit(api):
     server = reference(ttft="20ms", per_input="2ms") | {"api": api, "price": {"per_hour": 3.6}}
-    scenario = embeddings(batch=[1, 10, 50], repeats=3, requests=2)
+    scenario = embeddings(batch=[1, 10, 50], repeats=3, requests=5)
     runs = measure(study(server, scenario, report={"latency_limit": "100ms"}))
     for point in runs.points.itertuples():
         latency_s = 0.02 + 0.002 * point.batch
         assert point.latency_p50_s == pytest.approx(latency_s, abs=0.01)
-        assert point.inputs_per_s == pytest.approx(point.batch / point.latency_p50_s, rel=0.25)
+        assert point.inputs_per_s == pytest.approx(point.batch / point.latency_mean_s, rel=0.25)
         assert point.input_tok_s == pytest.approx(40 * point.inputs_per_s)
         assert point.cost_per_input_mtok == pytest.approx(1e3 / point.input_tok_s)
     assert runs.points[["ttft_p50_s", "throughput_tok_s", "decode_tok_s"]].isna().all(axis=None)

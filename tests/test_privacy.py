@@ -14,8 +14,10 @@ from bench_core.study.targets import Target
 from bench_core.worker.quotes import without_quotes
 from bench_core.worker.session import Session
 
-PROMPT = "Patient Zebulon Quillfeather, record 99817, née Müller-Łąka, 患者の秘密"
-MARKS = (b"Zebulon", b"Quillfe", b"99817", b"ller-", "秘密".encode(), b"u79d8", b"hush", b"127.0.0.7")
+PROMPT = "Patient Zebulon Quillfeather, record 998172046351, née Müller-Łąka, 患者の秘密"
+# None is so short that the digits of a time, or the base64 of a chart, could spell it by chance.
+MARKS = (b"Zebulon", b"Quillfe", b"9981720463", b"ller-", "秘密".encode(), rb"\u79d8", b"127.0.0.7")
+MARKS += (b"hush ", b"hush-", b"hush%")
 
 
 def leaks(run):
