@@ -97,7 +97,7 @@ class Telling:
     def _phrase(key: str, level: Any) -> str:
         if key in ("input_tokens", "output_tokens"):
             return words.level_of(key, level).split(" of ")[1] + (" in" if key == "input_tokens" else " out")
-        return f"the “{level}” test" if key == "scenario" else words.level_of(key, level)
+        return words.tests([level]) if key == "scenario" else words.level_of(key, level)
 
     def where(self, pair: Pair) -> str:
         """What tells this pair from the rule's others."""
@@ -113,8 +113,8 @@ class Telling:
         tasks = words.listed(point.task.replace("own", "the study's own file") for point in self.points if point.task)
         if self.factor == "input_tokens":
             lengths = words.lengths(self.points).rpartition(" and ")[2].replace(" out", " tokens out")
-        tests = words.listed(f"“{point.scenario}”" for point in self.points if not point.speed_test)
-        which = f"the task of {tasks}" if tasks else tests and f"the {tests} test"
+        tests = words.tests(point.scenario for point in self.points if not point.speed_test)
+        which = f"the task of {tasks}" if tasks else tests
         return "; ".join(filter(None, [which, words.conditions(self.points, lengths, loads)]))
 
     def size(self, pairs: Sequence[Pair]) -> str:

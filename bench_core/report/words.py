@@ -319,6 +319,12 @@ def loads(points: pd.DataFrame | Iterable[Any]) -> str:
     return ", ".join(said) if any(row["batch"] for row in rows) else listed(said)
 
 
+def tests(scenarios: Iterable[str]) -> str:
+    """As in "the “prefix cache” test"."""
+    names = dict.fromkeys(f"“{name.replace('_', ' ')}”" for name in scenarios)
+    return f"the {listed(names)} test{'s' * (len(names) > 1)}" if names else ""
+
+
 def conditions(points: pd.DataFrame | Sequence[Any], of_lengths: str | None = None, of_loads: str | None = None) -> str:
     """The lengths and the loads, and whether every length met every load."""
     of_lengths = lengths(points) if of_lengths is None else of_lengths
