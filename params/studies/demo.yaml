@@ -1,4 +1,4 @@
-# A real model on a real server, in about five minutes on two cores.
+# A real model on a real server. On two cores it takes six or seven minutes, or three after `make engine`.
 families: [demo]
 scenarios:
   # Fit a model of the server. It will predict the concurrency scenario, which it does not see.
