@@ -159,3 +159,13 @@ def test_accuracy_is_shown_with_the_replies_that_the_limit_cut():
 def test_an_axis_that_the_points_lack_never_joins_two_targets(axis):
     runs = recorded(study([reference("a"), reference("b")], closed()), lambda point: steady(point, 1))
     assert runs.alike(runs.points, axis).nunique() == 2
+
+
+def test_the_decision_names_no_model_of_the_same_size_that_is_clearly_less_accurate():
+    right = {"first": 190, "twin": 190, "weak": 120}
+    targets = [reference(name) | {"facts": {"params_b": 8}} for name in right]
+    runs = recorded(
+        study(targets, {"notebook": "quality", "tasks": "routing"}),
+        lambda point: [row(n, 0.1, item=n, correct=n < right[point.target], format_ok=True) for n in range(200)],
+    )
+    assert table_of(runs, "quality", "decision")[0]["Choose"] == "first or twin"
